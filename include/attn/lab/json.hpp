@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+#include "attn/lab/files.hpp"
+
+namespace attn::lab::detail {
+
+/// The safetensors format allows a header of 100 MB; published tokenizers are smaller.
+inline constexpr std::size_t max_json_bytes = std::size_t{128} << 20U;
+/// Copying, comparing and printing a JSON value all recurse, so its depth must be bounded.
+inline constexpr int max_json_depth = 64;
+
+/// Makes text from a file fit for a one-line message: printable ASCII of a bounded length.
+inline std::string printable(std::string_view text, std::size_t max_bytes = 80) {
+  constexpr std::string_view hex_digits = "0123456789ABCDEF";
+  std::string line;
+  for (const char letter : text.substr(0, max_bytes)) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (byte >= 0x20 && byte < 0x7F) {
+      line += letter;
+    } else {
+      line += {'\\', 'x', hex_digits[byte / 16U], hex_digits[byte % 16U]};
+    }
+  }
+  return text.size() > max_bytes ? line + "..." : line;
+}
+
+/// Recognises what a failed download leaves in the place of a file.
+inline void reject_json_stand_ins(std::string_view text, const std::filesystem::path& origin) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  if (text.empty()) fail_file(origin, "is empty; expected JSON");
+  if (text.starts_with("version https://git-lfs")) {
+    fail_file(origin, "is a Git LFS pointer, not JSON; run `git lfs pull` in its repository");
+  }
+  if (text.starts_with('<')) {
+    fail_file(origin, "is an HTML page, not JSON; download the raw file, not the page that shows it");
+  }
+}
+
+inline void check_json_depth(std::string_view text, const std::filesystem::path& origin) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (letter == '\\') ++at;
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if (letter == '[' || letter == '{') {
+      ++depth;
+      if (depth > max_json_depth) {
+        fail_file(origin, "nests deeper than ", max_json_depth, " levels of JSON at byte ", at);
+      }
+    }
+  }
+}
+
+/// Parses one JSON document, with or without a byte order mark. Errors are `FileError`s that name `origin`.
+inline nlohmann::json parse_json(std::string_view text, const std::filesystem::path& origin) {
+  if (text.size() > max_json_bytes) {
+    fail_file(origin, "holds ", text.size(), " bytes of JSON; the limit is ", max_json_bytes);
+  }
+  reject_json_stand_ins(text, origin);
+  // The parser would take a zero byte for the end and ignore what follows.
+  if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
+    fail_file(origin, "is not valid JSON: byte ", zero, " is zero");
+  }
+  check_json_depth(text, origin);
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    std::string_view cause = error.what();
+    if (const std::size_t tag_end = cause.find("] "); tag_end != std::string_view::npos) {
+      cause.remove_prefix(tag_end + 2);
+    }
+    fail_file(origin, "is not valid JSON: ", printable(cause, 200));
+  }
+}
+
+inline nlohmann::json read_json(const std::filesystem::path& path) {
+  return parse_json(read_file(path, max_json_bytes), path);
+}
+
+}  // namespace attn::lab::detail
