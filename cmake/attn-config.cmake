@@ -1,0 +1,40 @@
+# What find_package(attn) reads. It gives attn::attn and attn::native, and attn::lab if that one's
+# dependencies are on this machine. `COMPONENTS lab` insists on it.
+
+cmake_policy(VERSION 3.21...3.31)
+include("${CMAKE_CURRENT_LIST_DIR}/attn-dependencies.cmake")
+
+attn_find_eigen(attn_NOT_FOUND_MESSAGE)
+if(attn_NOT_FOUND_MESSAGE)
+  set(attn_FOUND FALSE)
+  return()
+endif()
+
+if(NOT TARGET attn::attn)
+  include("${CMAKE_CURRENT_LIST_DIR}/attn-targets.cmake")
+  attn_find_openmp(_attn_openmp)
+  attn_find_native_flag(_attn_native)
+  set_property(TARGET attn::attn APPEND PROPERTY INTERFACE_LINK_LIBRARIES ${_attn_openmp})
+  set_property(TARGET attn::native APPEND PROPERTY INTERFACE_COMPILE_OPTIONS ${_attn_native})
+endif()
+
+if(NOT TARGET attn::lab)
+  attn_find_lab_libraries(_attn_lab_libraries _attn_lab_missing)
+  if(NOT _attn_lab_missing)
+    include("${CMAKE_CURRENT_LIST_DIR}/attn-lab-targets.cmake")
+    set_property(TARGET attn::lab APPEND PROPERTY INTERFACE_LINK_LIBRARIES ${_attn_lab_libraries})
+  endif()
+endif()
+
+foreach(_attn_component IN LISTS attn_FIND_COMPONENTS)
+  if(TARGET attn::${_attn_component})
+    set(attn_${_attn_component}_FOUND TRUE)
+  elseif(attn_FIND_REQUIRED_${_attn_component})
+    set(attn_FOUND FALSE)
+    if(_attn_component STREQUAL "lab")
+      set(attn_NOT_FOUND_MESSAGE "attn::lab needs what was not found: ${_attn_lab_missing}.")
+    else()
+      set(attn_NOT_FOUND_MESSAGE "attn has no component '${_attn_component}'; expected attn, native or lab.")
+    endif()
+  endif()
+endforeach()

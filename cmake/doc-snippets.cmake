@@ -1,0 +1,42 @@
+# Compiles each cpp block of README.md and docs/ as a translation unit, so that the docs cannot drift.
+
+# Appends one generated source per block to the list `sources`.
+function(attn_extract_snippets page sources)
+  file(READ "${page}" text)
+  file(RELATIVE_PATH name "${PROJECT_SOURCE_DIR}" "${page}")
+  string(MAKE_C_IDENTIFIER "${name}" name)
+  set(rest "${text}")
+  set(count 0)
+  while(rest MATCHES "```cpp *\r?\n(.*)")
+    set(rest "${CMAKE_MATCH_1}")
+    string(FIND "${rest}" "```" length)
+    string(SUBSTRING "${rest}" 0 ${length} code)
+
+    # The #line makes the compiler's errors point into the page.
+    string(REGEX REPLACE "[^\n]" "" all_breaks "${text}")
+    string(REGEX REPLACE "[^\n]" "" later_breaks "${rest}")
+    string(LENGTH "${all_breaks}" all_lines)
+    string(LENGTH "${later_breaks}" later_lines)
+    math(EXPR line "${all_lines} - ${later_lines} + 1")
+
+    math(EXPR count "${count} + 1")
+    set(source "${CMAKE_CURRENT_BINARY_DIR}/snippets/${name}_${count}.cpp")
+    file(CONFIGURE OUTPUT "${source}" CONTENT "#line @line@ \"@page@\"\n@code@" @ONLY)
+    list(APPEND ${sources} "${source}")
+  endwhile()
+  set(${sources} "${${sources}}" PARENT_SCOPE)
+endfunction()
+
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+set(snippets "")
+foreach(page IN LISTS pages)
+  attn_extract_snippets("${page}" snippets)
+endforeach()
+
+if(snippets)
+  add_library(attn-doc-snippets OBJECT EXCLUDE_FROM_ALL ${snippets})
+  target_link_libraries(attn-doc-snippets PRIVATE attn::lab)
+  target_compile_options(attn-doc-snippets PRIVATE -O0)
+  add_dependencies(attn-checks attn-doc-snippets)
+endif()

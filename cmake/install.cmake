@@ -1,0 +1,22 @@
+# Installs one tree of headers and a package that holds nothing of the machine that installed it.
+
+include(CMakePackageConfigHelpers)
+
+set(package_dir "${CMAKE_INSTALL_DATADIR}/cmake/attn")
+
+install(DIRECTORY include/ backends/ TYPE INCLUDE FILES_MATCHING PATTERN "*.hpp")
+install(FILES LICENSE TYPE DOC)
+
+# attn::lab has a file of its own, which the package reads only where the lab's dependencies are.
+install(TARGETS attn attn_native EXPORT attn-targets)
+install(TARGETS attn_lab EXPORT attn-lab-targets)
+install(EXPORT attn-targets NAMESPACE attn:: DESTINATION "${package_dir}")
+install(EXPORT attn-lab-targets NAMESPACE attn:: DESTINATION "${package_dir}")
+
+# Before 1.0, a minor version may break its users.
+write_basic_package_version_file(attn-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+install(FILES
+  cmake/attn-config.cmake
+  cmake/attn-dependencies.cmake
+  "${PROJECT_BINARY_DIR}/attn-config-version.cmake"
+  DESTINATION "${package_dir}")

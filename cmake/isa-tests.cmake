@@ -1,0 +1,27 @@
+# The kernel tests, once for each instruction set that this compiler's target has a SIMD path for.
+
+include(CheckCXXSourceRuns)
+
+# attn_add_isa_test(name [FLAGS options...] [NEEDS cpu features...])
+function(attn_add_isa_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FLAGS;NEEDS")
+  attn_add_test_program(kernel-${name} PORTABLE SOURCES kernel_test.cpp LIBRARIES attn-test-main)
+  target_compile_options(kernel-${name} PRIVATE ${arg_FLAGS})
+  foreach(feature IN LISTS arg_NEEDS)
+    check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"${feature}\"); }" ATTN_CPU_${feature})
+    if(NOT ATTN_CPU_${feature})
+      add_test(NAME "kernel-${name}-compiled-only" COMMAND "${CMAKE_COMMAND}" -E echo "This CPU lacks ${feature}")
+      set_tests_properties("kernel-${name}-compiled-only" PROPERTIES SKIP_REGULAR_EXPRESSION "lacks")
+      return()
+    endif()
+  endforeach()
+  add_test(NAME kernel-${name} COMMAND kernel-${name})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  attn_add_isa_test(x86-64 FLAGS -march=x86-64)
+  attn_add_isa_test(avx2 FLAGS -march=x86-64-v3 NEEDS avx2 fma bmi2)
+  attn_add_isa_test(avx512 FLAGS -march=x86-64-v4 NEEDS avx512f avx512bw avx512cd avx512dq avx512vl)
+else()
+  attn_add_isa_test(${CMAKE_SYSTEM_PROCESSOR})
+endif()

@@ -1,0 +1,35 @@
+# Each file here is one program, and a test that it runs. The files of lab/ make up attn-lab.
+
+if(ATTN_BUILD_EXAMPLES)
+  file(GLOB examples CONFIGURE_DEPENDS *.cpp)
+  foreach(source IN LISTS examples)
+    cmake_path(GET source STEM name)
+    attn_add_program(example-${name} SOURCES "${source}")
+    add_test(NAME example-${name} COMMAND example-${name})
+  endforeach()
+endif()
+
+if(NOT ATTN_BUILD_LAB)
+  return()
+endif()
+if(lab_missing)
+  message(FATAL_ERROR "ATTN_BUILD_LAB is on, but attn::lab needs what was not found: ${lab_missing}.")
+endif()
+find_package(CLI11 2.1 CONFIG REQUIRED)
+
+file(GLOB lab_sources CONFIGURE_DEPENDS lab/*.cpp)
+if(lab_sources)
+  # The text is compiled in, so that the program works from any folder.
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS sample.txt)
+  file(READ sample.txt sample_text)
+  file(CONFIGURE OUTPUT generated/sample_text.hpp @ONLY CONTENT [[
+// Generated from examples/sample.txt.
+#pragma once
+
+#include <string_view>
+
+inline constexpr std::string_view kSampleText = R"sample(@sample_text@)sample";
+]])
+  attn_add_program(attn-lab SOURCES ${lab_sources} LIBRARIES attn::lab CLI11::CLI11)
+  target_include_directories(attn-lab PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
+endif()

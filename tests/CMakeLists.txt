@@ -1,0 +1,62 @@
+find_package(doctest 2.4 CONFIG REQUIRED)
+
+# Builds all that ctest runs.
+add_custom_target(attn-checks)
+
+# The runner holds no library code, so one unoptimised copy serves every program.
+add_library(attn-test-main OBJECT main.cpp)
+target_link_libraries(attn-test-main PUBLIC doctest::doctest)
+target_compile_features(attn-test-main PRIVATE cxx_std_20)
+target_compile_options(attn-test-main PRIVATE -O0)
+
+# attn_add_program, with asserts on in every build type.
+function(attn_add_test_program name)
+  attn_add_program(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+  target_compile_options(${name} PRIVATE -UNDEBUG)
+  add_dependencies(attn-checks ${name})
+endfunction()
+
+option(ATTN_TEST_EACH_ISA "Build the kernel tests once per instruction set, in place of the other tests" OFF)
+if(ATTN_TEST_EACH_ISA)
+  include(../cmake/isa-tests.cmake)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+if(sources)
+  attn_add_test_program(attn-tests SOURCES ${sources} LIBRARIES attn-test-main)
+  add_test(NAME library COMMAND attn-tests)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS lab/*_test.cpp)
+if(ATTN_BUILD_LAB AND sources)
+  attn_add_test_program(attn-lab-tests SOURCES ${sources} LIBRARIES attn::lab attn-test-main)
+  target_compile_definitions(attn-lab-tests PRIVATE
+    ATTN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+  if(TARGET attn-lab)
+    target_compile_definitions(attn-lab-tests PRIVATE ATTN_LAB_PROGRAM="$<TARGET_FILE:attn-lab>")
+    add_dependencies(attn-lab-tests attn-lab)
+  endif()
+  add_test(NAME lab COMMAND attn-lab-tests --test-suite-exclude=real-model)
+  add_test(NAME real-model COMMAND "${CMAKE_COMMAND}" -DPROGRAM=$<TARGET_FILE:attn-lab-tests>
+           -DSUITE=real-model -P "${PROJECT_SOURCE_DIR}/cmake/run-skippable-suite.cmake")
+  set_tests_properties(real-model PROPERTIES SKIP_REGULAR_EXPRESSION "-- Nothing failed, but not all could run")
+endif()
+
+# Programs with a main of their own, for checks that change the whole process, such as operator new.
+file(GLOB sources CONFIGURE_DEPENDS standalone/*.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  attn_add_test_program(standalone-${name} SOURCES "${source}" LIBRARIES doctest::doctest)
+  add_test(NAME standalone-${name} COMMAND standalone-${name})
+endforeach()
+
+get_directory_property(examples DIRECTORY ../examples BUILDSYSTEM_TARGETS)
+if(examples)
+  add_dependencies(attn-checks ${examples})
+endif()
+
+if(TARGET attn::lab)
+  include(../cmake/doc-snippets.cmake)
+endif()
