@@ -12,20 +12,20 @@
 namespace attn::lab::detail {
 
 /// The safetensors format allows a header of 100 MB; published tokenizers are smaller.
-inline constexpr std::size_t max_json_bytes = std::size_t{128} << 20U;
+inline constexpr std::size_t kMaxJsonBytes = std::size_t{128} << 20U;
 /// Copying, comparing and printing a JSON value all recurse, so its depth must be bounded.
-inline constexpr int max_json_depth = 64;
+inline constexpr int kMaxJsonDepth = 64;
 
 /// Makes text from a file fit for a one-line message: printable ASCII of a bounded length.
 inline std::string printable(std::string_view text, std::size_t max_bytes = 80) {
-  constexpr std::string_view hex_digits = "0123456789ABCDEF";
+  constexpr std::string_view kHexDigits = "0123456789ABCDEF";
   std::string line;
   for (const char letter : text.substr(0, max_bytes)) {
     const auto byte = static_cast<unsigned char>(letter);
     if (byte >= 0x20 && byte < 0x7F) {
       line += letter;
     } else {
-      line += {'\\', 'x', hex_digits[byte / 16U], hex_digits[byte % 16U]};
+      line += {'\\', 'x', kHexDigits[byte / 16U], kHexDigits[byte % 16U]};
     }
   }
   return text.size() > max_bytes ? line + "..." : line;
@@ -57,8 +57,8 @@ inline void check_json_depth(std::string_view text, const std::filesystem::path&
       --depth;
     } else if (letter == '[' || letter == '{') {
       ++depth;
-      if (depth > max_json_depth) {
-        fail_file(origin, "nests deeper than ", max_json_depth, " levels of JSON at byte ", at);
+      if (depth > kMaxJsonDepth) {
+        fail_file(origin, "nests deeper than ", kMaxJsonDepth, " levels of JSON at byte ", at);
       }
     }
   }
@@ -66,8 +66,8 @@ inline void check_json_depth(std::string_view text, const std::filesystem::path&
 
 /// Parses one JSON document, with or without a byte order mark. Errors are `FileError`s that name `origin`.
 inline nlohmann::json parse_json(std::string_view text, const std::filesystem::path& origin) {
-  if (text.size() > max_json_bytes) {
-    fail_file(origin, "holds ", text.size(), " bytes of JSON; the limit is ", max_json_bytes);
+  if (text.size() > kMaxJsonBytes) {
+    fail_file(origin, "holds ", text.size(), " bytes of JSON; the limit is ", kMaxJsonBytes);
   }
   reject_json_stand_ins(text, origin);
   // The parser would take a zero byte for the end and ignore what follows.
@@ -87,7 +87,7 @@ inline nlohmann::json parse_json(std::string_view text, const std::filesystem::p
 }
 
 inline nlohmann::json read_json(const std::filesystem::path& path) {
-  return parse_json(read_file(path, max_json_bytes), path);
+  return parse_json(read_file(path, kMaxJsonBytes), path);
 }
 
 }  // namespace attn::lab::detail

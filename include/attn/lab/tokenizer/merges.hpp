@@ -1,0 +1,133 @@
+#pragma once
+
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <queue>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "attn/lab/json.hpp"
+#include "attn/lab/tokenizer/field.hpp"
+#include "attn/lab/tokenizer/vocabulary.hpp"
+
+namespace attn::lab::detail {
+
+/// `model.merges` of `tokenizer.json`: joins neighbouring tokens, the earliest rule first and then the
+/// leftmost place.
+class MergeRules {
+ public:
+  MergeRules(const TokenizerField& merges, const Vocabulary& vocabulary) {
+    std::uint32_t rank = 0;
+    for (const TokenizerField& merge : merges.list()) {
+      if (merge.is_text() && merge.text().starts_with("#version")) continue;
+      const auto id_of = [&](const std::string& token) {
+        const auto id = vocabulary.find(token);
+        if (!id) merge.refuse("needs the token \"", printable(token), "\", which model.vocab lacks");
+        return *id;
+      };
+      const auto [left, right] = read_pair(merge);
+      const std::int32_t left_id = id_of(left);
+      const std::int32_t right_id = id_of(right);
+      rules_[pair_key(left_id, right_id)] = {.rank = rank++, .merged = id_of(left + right)};
+      seams_.set(seam(left, right));
+    }
+  }
+
+  /// False if no rule can ever reach across the place between these two tokens.
+  [[nodiscard]] bool may_join(std::string_view left, std::string_view right) const {
+    return seams_[seam(left, right)];
+  }
+
+  /// Appends what `tokens` merge into, in O(n log n).
+  void apply(std::span<const std::int32_t> tokens, std::vector<std::int32_t>& ids) const {
+    if (tokens.size() == 1) {
+      ids.push_back(tokens.front());
+      return;
+    }
+    // A linked list with a sentinel at each end. No rule mentions `kGone`.
+    std::vector<Link> links(tokens.size() + 2);
+    for (std::size_t at = 1; at <= tokens.size(); ++at) {
+      links[at] = {.id = tokens[at - 1], .previous = at - 1, .next = at + 1};
+    }
+    const auto rule_at = [&](std::size_t at) {
+      return rules_.find(pair_key(links[at].id, links[links[at].next].id));
+    };
+
+    using Candidate = std::tuple<std::uint32_t, std::size_t, std::int32_t>;  // rank, place, merged token
+    std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
+    const auto propose = [&](std::size_t at) {
+      const auto rule = rule_at(at);
+      if (rule != rules_.end()) queue.emplace(rule->second.rank, at, rule->second.merged);
+    };
+    for (std::size_t at = 1; at < tokens.size(); ++at) propose(at);
+
+    while (!queue.empty()) {
+      const auto [rank, at, merged] = queue.top();
+      queue.pop();
+      const auto rule = rule_at(at);
+      // An earlier merge may have taken either token.
+      if (rule == rules_.end() || rule->second.merged != merged) continue;
+      Link& left = links[at];
+      Link& right = links[left.next];
+      left.id = merged;
+      left.next = right.next;
+      right.id = kGone;
+      links[left.next].previous = at;
+      propose(left.previous);
+      propose(at);
+    }
+    for (const Link& link : links) {
+      if (link.id != kGone) ids.push_back(link.id);
+    }
+  }
+
+ private:
+  static constexpr std::int32_t kGone = -1;
+
+  struct Rule {
+    std::uint32_t rank;
+    std::int32_t merged;
+  };
+  struct Link {
+    std::int32_t id = kGone;
+    std::size_t previous = 0;
+    std::size_t next = 0;
+  };
+
+  static std::pair<std::string, std::string> read_pair(const TokenizerField& merge) {
+    if (!merge.is_text()) {
+      const std::vector<TokenizerField> parts = merge.list();
+      if (parts.size() != 2) merge.expected("two tokens");
+      return {std::string(parts[0].text()), std::string(parts[1].text())};
+    }
+    const std::string_view line = merge.text();
+    const std::size_t space = line.find(' ');
+    if (space == std::string_view::npos || space != line.rfind(' ')) {
+      merge.expected("two tokens with one space between them");
+    }
+    return {std::string(line.substr(0, space)), std::string(line.substr(space + 1))};
+  }
+
+  static std::uint64_t pair_key(std::int32_t left, std::int32_t right) {
+    return std::uint64_t{static_cast<std::uint32_t>(left)} << 32U | static_cast<std::uint32_t>(right);
+  }
+
+  /// The two bytes that meet, which further merges on either side cannot change.
+  static std::size_t seam(std::string_view left, std::string_view right) {
+    if (left.empty() || right.empty()) return 0;
+    return static_cast<unsigned char>(left.back()) * std::size_t{256} +
+           static_cast<unsigned char>(right.front());
+  }
+
+  std::unordered_map<std::uint64_t, Rule> rules_;
+  std::bitset<std::size_t{256} * 256> seams_;
+};
+
+}  // namespace attn::lab::detail
