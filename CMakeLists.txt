@@ -1,4 +1,8 @@
 cmake_minimum_required(VERSION 3.21...3.31)
+if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_CURRENT_BINARY_DIR)
+  message(FATAL_ERROR "A build in the source folder would overwrite attn's Makefile. "
+                      "Remove CMakeCache.txt and CMakeFiles, then run `cmake -B build`.")
+endif()
 project(attn VERSION 0.1.0 DESCRIPTION "Composable fused attention" LANGUAGES CXX)
 
 include(GNUInstallDirs)

@@ -60,3 +60,17 @@ endif()
 if(TARGET attn::lab)
   include(../cmake/doc-snippets.cmake)
 endif()
+
+function(attn_add_package_test name route expect_lab)
+  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -DROUTE=${route} -DEXPECT_LAB=${expect_lab}
+    "-DATTN_SOURCE=${PROJECT_SOURCE_DIR}" "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${name}"
+    "-DGENERATOR=${CMAKE_GENERATOR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DPREFIX_PATH=${CMAKE_PREFIX_PATH}"
+    -P "${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake")
+endfunction()
+
+foreach(route IN ITEMS install fetch)
+  attn_add_package_test(package-${route} ${route} OFF)
+  if(TARGET attn::lab)
+    attn_add_package_test(package-${route}-lab ${route} ON)
+  endif()
+endforeach()

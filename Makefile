@@ -1,0 +1,67 @@
+# Thin fronts for the presets in CMakePresets.json. Each first gets what it needs; see docs/building.md.
+
+SHELL := /usr/bin/env bash
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+export JOBS
+export PATH := $(CURDIR)/build/deps/bin:$(PATH)
+
+LAB := eigen json pcre2 utf8proc curl cli11
+
+# $(call build,preset,dependencies). The inner make must not inherit this one's job server.
+define build
+@scripts/get-dependencies.sh compiler cmake $(2)
+cmake --preset $(1)
+MAKEFLAGS=--no-print-directory cmake --build --preset $(1) --parallel $(JOBS)
+endef
+
+.PHONY: help demo lab test bench all test-isa test-sanitize lint format
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo           time attention variants, then evict the KV cache of a real model'
+	@echo 'make lab            build build/bin/attn-lab'
+	@echo 'make test           build and run the tests; ARGS goes to ctest'
+	@echo 'make bench          build and run the benchmarks; ARGS goes to attn-bench'
+	@echo 'make all            build every program and run none'
+	@echo 'make test-isa       the kernel tests on each instruction set (long)'
+	@echo 'make test-sanitize  the tests under ASan and UBSan (long)'
+	@echo 'make lint           check format, clang-tidy, ruff and mypy'
+	@echo 'make format         format the C++ and Python sources'
+
+demo: lab
+	build/bin/attn-lab demo --svg build/demo.svg
+
+lab:
+	$(call build,lab,$(LAB))
+
+test:
+	$(call build,test,$(LAB) doctest)
+	ctest --preset test $(ARGS)
+
+bench:
+	$(call build,bench,eigen benchmark)
+	build/bin/attn-bench $(ARGS)
+
+all:
+	$(call build,all,$(LAB) doctest benchmark)
+
+test-isa:
+	$(call build,isa,eigen doctest)
+	ctest --preset isa
+ifeq ($(shell uname -sm),Linux x86_64)
+	$(call build,aarch64,eigen doctest aarch64-compiler qemu)
+	ctest --preset aarch64
+endif
+
+test-sanitize:
+	$(call build,sanitize,$(LAB) doctest)
+	ctest --preset sanitize $(ARGS)
+
+lint:
+	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest benchmark clang-format clang-tidy python
+	cmake --preset all
+	scripts/lint.sh check
+
+format:
+	@scripts/get-dependencies.sh clang-format python
+	scripts/lint.sh format

@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Usage: lint.sh check | format
+#
+# `check` needs build/compile_commands.json, which `make lint` writes first. It runs every tool, then fails
+# if any of them did.
+
+source "$(dirname "$0")/common.sh"
+
+# Other versions format and warn differently, so prefer the one that CI has.
+llvm_tool() { if have "$1-14"; then echo "$1-14"; else echo "$1"; fi; }
+
+sources() { find backends bench examples include scripts tests -type f \( "$@" \) 2>/dev/null || true; }
+cpp_files() { sources -name '*.hpp' -o -name '*.cpp'; }
+
+venv=build/lint-venv
+if ! cmp -s scripts/lint-requirements.txt "$venv/installed.txt"; then
+  say "installing ruff and mypy into $venv"
+  python3 -m venv --clear "$venv"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check -r scripts/lint-requirements.txt
+  cp scripts/lint-requirements.txt "$venv/installed.txt"
+fi
+
+check_format() { cpp_files | xargs "$(llvm_tool clang-format)" --dry-run --Werror; }
+check_ruff() { "$venv/bin/ruff" check . && "$venv/bin/ruff" format --check .; }
+check_mypy() { [[ -z "$(sources -name '*.py')" ]] || sources -name '*.py' | xargs "$venv/bin/mypy"; }
+
+# Headers are checked through the sources that include them. The compiler's warnings are the build's job.
+check_tidy() {
+  sources -name '*.cpp' |
+    xargs -n 1 -P "$JOBS" "$(llvm_tool clang-tidy)" -p build --quiet --extra-arg=-w 2>&1 |
+    sed '/ generated\.$/d'
+}
+
+case "${1:-}" in
+  format)
+    cpp_files | xargs "$(llvm_tool clang-format)" -i
+    "$venv/bin/ruff" check --quiet --select I --fix .
+    "$venv/bin/ruff" format .
+    ;;
+  check)
+    failed=""
+    for check in format ruff mypy tidy; do
+      say "lint: $check"
+      "check_$check" || failed+=" $check"
+    done
+    [[ -z "$failed" ]] || die "lint failed:$failed"
+    ;;
+  *) die "lint.sh got '${1:-}'; expected check or format" ;;
+esac
