@@ -3,6 +3,7 @@
 #
 # Downloads a pinned archive, checks its hash, builds it and installs it into build/deps.
 # ATTN_MIRROR names a folder or URL that holds the archives, in place of their upstream addresses.
+# shellcheck disable=SC2191  # mistakes -D{A,B}=OFF for an array assignment
 
 source "$(dirname "$0")/common.sh"
 

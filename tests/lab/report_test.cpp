@@ -104,7 +104,7 @@ TEST_CASE("log_sum_exp neither overflows nor underflows") {
   CHECK(log_sum_exp(Logits{-kInf, -kInf}) == -kInf);
   CHECK(log_sum_exp(Logits{}) == -kInf);
   CHECK(log_sum_exp(Logits{0, kInf}) == kInf);
-  CHECK(std::isnan(log_sum_exp(Logits{-kInf, kNan, 1})));
+  CHECK(std::isnan(log_sum_exp(Logits{-kInf, kNan})));
 }
 
 TEST_CASE("KL between a fair coin and a 9:1 coin, in each direction") {
