@@ -58,7 +58,7 @@ case "$name" in
   mbedtls) options=(-DENABLE_{PROGRAMS,TESTING}=OFF -DMBEDTLS_FATAL_WARNINGS=OFF) ;;
   curl)
     scripts/download-dependency.sh mbedtls # for HTTPS; it ends up inside libcurl
-    options+=(-DHTTP_ONLY=ON -DCURL_USE_MBEDTLS=ON -DUSE_{LIBIDN2,NGHTTP2}=OFF
+    options+=(-DCURL_USE_MBEDTLS=ON -DUSE_{LIBIDN2,NGHTTP2}=OFF
       -DCURL_{BROTLI,ZLIB,ZSTD,USE_LIBPSL,USE_LIBSSH2,USE_PKGCONFIG}=OFF
       -DBUILD_{CURL_EXE,EXAMPLES,LIBCURL_DOCS,MISC_DOCS}=OFF -DENABLE_CURL_MANUAL=OFF)
     ;;
