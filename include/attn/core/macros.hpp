@@ -9,3 +9,19 @@
 
 // A call left in a loop stops it from vectorising, and -O2 alone inlines too little.
 #define ATTN_DETAIL_INLINE [[gnu::always_inline]] inline
+
+// -O2 does not unroll, and an array of registers stays in memory unless its loop is gone.
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define ATTN_DETAIL_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define ATTN_DETAIL_UNROLL
+#else
+#define ATTN_DETAIL_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+// Says that a loop's iterations do not overlap in memory; GCC's -O2 will not test for that at run time.
+#if defined(__clang__) || defined(__CUDACC__)
+#define ATTN_DETAIL_INDEPENDENT
+#else
+#define ATTN_DETAIL_INDEPENDENT _Pragma("GCC ivdep")
+#endif

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "attn/core/macros.hpp"
+
+namespace attn {
+namespace detail {
+
+template <class Real>
+inline constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+
+inline constexpr float kLog2E = 1.44269504F;
+
+/// Adding this to a small float rounds it to an integer n and leaves n + 127 in the low bits, from where a
+/// shift by 23 makes 2^n.
+inline constexpr float kRoundToExponent = 0x1.8p23F + 127.0F;
+
+/// (2^f - 1) / f on [-0.5, 0.5], highest power first: a minimax fit with relative error 1.1e-8.
+ATTN_HD constexpr std::array<float, 6> exp2_coefficients() {
+  return {1.54035122e-4F, 1.33907353e-3F, 9.61823761e-3F, 5.55035733e-2F, 2.40226492e-1F, 6.93147182e-1F};
+}
+
+template <class Real, std::size_t Terms>
+ATTN_HD ATTN_DETAIL_INLINE Real polynomial(Real x, const std::array<Real, Terms>& highest_first) {
+  Real sum = highest_first[0];
+  ATTN_DETAIL_UNROLL
+  for (std::size_t term = 1; term < Terms; ++term) sum = sum * x + highest_first[term];
+  return sum;
+}
+
+/// e^x as power * (1 + excess), for x in [-87, 88].
+struct ExpParts {
+  float power;
+  float excess;
+};
+
+ATTN_HD ATTN_DETAIL_INLINE ExpParts exp_parts(float x) {
+  const auto rounded = std::bit_cast<std::uint32_t>(x * kLog2E + kRoundToExponent);
+  // Read back through the bits, where -ffast-math cannot cancel the rounding.
+  const auto whole = static_cast<float>(static_cast<std::int32_t>(rounded & 0xFFU) - 127);
+  // ln 2 in two parts; the first is short enough for its product to be exact.
+  const float fraction = ((x - whole * 0.693359375F) + whole * 2.12194440e-4F) * kLog2E;
+  return {std::bit_cast<float>(rounded << 23U), fraction * polynomial(fraction, exp2_coefficients())};
+}
+
+struct CosSin {
+  double cos;
+  double sin;
+};
+
+/// Cosine and sine without branches or calls, so that a loop over RoPE's pairs vectorises. The error is that
+/// of rounding the angle itself: about 2^-52 times the larger of 1 and |radians|.
+ATTN_HD ATTN_DETAIL_INLINE CosSin cos_sin(double radians) {
+  constexpr double kRound = 0x1.8p52;
+  const double half_turns = radians * 0.318309886183790672;
+  const auto rounded = std::bit_cast<std::uint64_t>(half_turns + kRound);
+  const double whole = std::bit_cast<double>(rounded & ~(std::uint64_t{1} << 63U)) - kRound;
+  // Taylor series at half of the remaining angle, which is at most pi / 4, then the double-angle formulas.
+  const double x = (half_turns - whole) * 1.57079632679489662;
+  const double sin = x * polynomial(x * x, std::array{-1 / 1307674368000.0, 1 / 6227020800.0, -1 / 39916800.0,
+                                                      1 / 362880.0, -1 / 5040.0, 1 / 120.0, -1 / 6.0, 1.0});
+  const double cos = polynomial(x * x, std::array{-1 / 87178291200.0, 1 / 479001600.0, -1 / 3628800.0,
+                                                  1 / 40320.0, -1 / 720.0, 1 / 24.0, -1 / 2.0, 1.0});
+  const auto sign = std::bit_cast<double>(std::bit_cast<std::uint64_t>(1.0) | (rounded << 63U));
+  return {sign * (1 - 2 * sin * sin), sign * 2 * sin * cos};
+}
+
+}  // namespace detail
+
+/// Functions for use in policies. The `float` forms have no branch and no call, so a policy built from them
+/// runs in SIMD lanes, where `std::exp` or `std::tanh` would be called once per logit.
+namespace math {
+
+ATTN_HD ATTN_DETAIL_INLINE float select(bool condition, float if_true, float if_false) {
+  const std::uint32_t pick = 0U - static_cast<std::uint32_t>(condition);
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(if_true) & pick) |
+                              (std::bit_cast<std::uint32_t>(if_false) & ~pick));
+}
+
+/// Relative error below 2e-7 on [-87, 88]; 0 below that range and infinity above it.
+ATTN_HD ATTN_DETAIL_INLINE float exp(float x) {
+  const detail::ExpParts parts = detail::exp_parts(x);
+  const float value = parts.power * (1.0F + parts.excess);
+  return select(x < -87.0F, 0.0F, select(x > 88.0F, detail::kInfinity<float>, value));
+}
+
+/// Relative error below 3e-7, near 0 too.
+ATTN_HD ATTN_DETAIL_INLINE float tanh(float x) {
+  const float magnitude = std::fabs(x);
+  const detail::ExpParts parts = detail::exp_parts(2.0F * select(magnitude > 10.0F, 10.0F, magnitude));
+  const float exp_minus_one = parts.power * parts.excess + (parts.power - 1.0F);
+  return std::copysign(exp_minus_one / (exp_minus_one + 2.0F), x);
+}
+
+ATTN_HD inline double select(bool condition, double if_true, double if_false) {
+  return condition ? if_true : if_false;
+}
+ATTN_HD inline double exp(double x) { return std::exp(x); }
+ATTN_HD inline double tanh(double x) { return std::tanh(x); }
+
+}  // namespace math
+}  // namespace attn

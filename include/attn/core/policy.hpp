@@ -1,0 +1,108 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include "attn/core/macros.hpp"
+#include "attn/core/site.hpp"
+
+namespace attn {
+
+/// `bool operator()(Site) const`; true keeps the key. An optional `Coverage classify(TileBounds) const` lets
+/// fast backends skip whole tiles.
+template <class M>
+concept Mask = requires(const M& mask, Site site) {
+  { mask(site) } -> std::convertible_to<bool>;
+};
+
+/// `float operator()(float score, Site) const`. A template on the score type also gets the reference's
+/// doubles.
+template <class M>
+concept Modifier = requires(const M& modifier, float score, Site site) {
+  { modifier(score, site) } -> std::floating_point;
+};
+
+/// Which of a head's dimensions a rotation turns, and how they pair up.
+struct Pairing {
+  std::int32_t dim = 0;      ///< the first `dim` dimensions turn; 0 turns none
+  bool interleaved = false;  ///< pairs (2i, 2i + 1) in place of (i, i + dim / 2)
+};
+
+/// A position encoder that turns pairs of dimensions of Q and K: `Pairing pairing() const`, and
+/// `double angle(int pair, int position) const` in radians.
+template <class R>
+concept Rotation = requires(const R& rotation, std::int32_t pair, std::int32_t position) {
+  { rotation.pairing() } -> std::same_as<Pairing>;
+  { rotation.angle(pair, position) } -> std::convertible_to<double>;
+};
+
+namespace detail {
+
+struct NoRotation {
+  ATTN_HD static Pairing pairing() { return {}; }
+  ATTN_HD static double angle(std::int32_t /*pair*/, std::int32_t /*position*/) { return 0; }
+};
+
+struct NoMask {
+  ATTN_HD bool operator()(Site /*site*/) const { return true; }
+  ATTN_HD static Coverage classify(const TileBounds& /*tile*/) { return Coverage::Full; }
+};
+
+struct NoModifier {
+  template <class Score>
+  ATTN_HD Score operator()(Score score, Site /*site*/) const {
+    return score;
+  }
+};
+
+template <class M>
+ATTN_HD Coverage classify(const M& mask, const TileBounds& tile) {
+  if constexpr (requires { mask.classify(tile); }) {
+    return mask.classify(tile);
+  } else {
+    return Coverage::Partial;
+  }
+}
+
+/// Calls a modifier in the precision that it was written for.
+template <class M, class Score>
+ATTN_HD ATTN_DETAIL_INLINE Score modify(const M& modifier, Score score, Site site) {
+  using Accepted = decltype(modifier(score, site));
+  return static_cast<Score>(modifier(static_cast<Accepted>(score), site));
+}
+
+/// Lends a kernel a policy that would be costly to copy, such as a lambda that holds a vector.
+template <class P>
+struct Borrowed {
+  const P* policy;
+
+  template <class... Arguments>
+  auto operator()(Arguments... arguments) const -> decltype((*policy)(arguments...)) {
+    return (*policy)(arguments...);
+  }
+  Coverage classify(const TileBounds& tile) const { return detail::classify(*policy, tile); }
+  Pairing pairing() const requires Rotation<P> { return policy->pairing(); }
+  double angle(std::int32_t pair, std::int32_t position) const requires Rotation<P> {
+    return policy->angle(pair, position);
+  }
+};
+
+/// The small value that a kernel holds for a policy. A policy's own `bind(backend, problem)` runs on the host
+/// before every call, and is the place to check parameters.
+template <class P, class Backend>
+auto bind_policy(const P& policy, const Backend& backend, const Problem& problem) {
+  if constexpr (requires { policy.bind(backend, problem); }) {
+    static_assert(
+        std::is_trivially_copyable_v<decltype(policy.bind(backend, problem))>,
+        "attn: bind() must return a trivially copyable view, such as a pointer to the policy's table");
+    return policy.bind(backend, problem);
+  } else if constexpr (std::is_trivially_copyable_v<P> && sizeof(P) <= 256) {
+    return policy;
+  } else {
+    return Borrowed<P>{&policy};
+  }
+}
+
+}  // namespace detail
+}  // namespace attn

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include "attn/core/element.hpp"
+#include "attn/core/macros.hpp"
+#include "attn/core/site.hpp"
+#include "attn/core/view.hpp"
+
+namespace attn {
+
+/// The extents of a source of keys and values.
+struct SourceShape {
+  std::int64_t batch = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t keys = 0;  ///< the most that any head has
+  std::int64_t dim = 0;
+  std::int64_t value_dim = 0;
+};
+
+/// One KV head of one sequence.
+struct Head {
+  std::int32_t batch = 0;
+  std::int32_t kv_head = 0;
+};
+
+/// Where kernels get their tiles of keys and values: a small value that borrows memory of any layout.
+///
+/// Optional members, each for speed or for caches:
+/// - `const Value* key_row(Head, index)` and `value_row`: a token's contiguous row, which is then read in
+///   place; or null.
+/// - `Range position_range(Head, Range indices)`: bounds on those keys' positions, without visiting each.
+/// - `std::int32_t end_position(Head)`: one past the last query's default position. Without it, the last
+///   query sits at the last key's position.
+template <class S>
+concept TileSource = Element<typename S::Value> &&
+    requires(const S& source, Head head, std::int32_t index, std::int32_t channel) {
+  typename S::Space;
+  { source.shape() } -> std::convertible_to<SourceShape>;
+  { source.count(head) } -> std::convertible_to<std::int32_t>;
+  { source.position(head, index) } -> std::convertible_to<std::int32_t>;
+  { source.key(head, index, channel) } -> std::convertible_to<Real<typename S::Value>>;
+  { source.value(head, index, channel) } -> std::convertible_to<Real<typename S::Value>>;
+};
+
+namespace detail {
+
+/// A table of positions, [batch, heads, tokens], or else a count from `first`.
+template <class Space>
+struct Positions {
+  View<const std::int32_t, Space> table = {};
+  std::int32_t first = 0;
+
+  ATTN_HD std::int32_t operator()(std::int32_t batch, std::int32_t head, std::int32_t index) const {
+    return table.given() ? *table.at(batch, head, index) : first + index;
+  }
+};
+
+/// How a cache's keys are encoded. Other sources hold unrotated keys at their text positions.
+struct KeyEncoding {
+  std::uint64_t rotation = 0;  ///< the fingerprint of the rotation that they went through; 0 for none
+  bool within_cache = false;   ///< position encoders see indices in place of text positions
+};
+
+template <class Source>
+ATTN_HD Range scan_positions(const Source& source, Head head, Range indices) {
+  const std::int32_t first = source.position(head, indices.min);
+  Range range{first, first};
+  for (std::int32_t index = indices.min; index < indices.max;) {
+    const std::int32_t position = source.position(head, ++index);
+    range = {position < range.min ? position : range.min, position > range.max ? position : range.max};
+  }
+  return range;
+}
+
+template <class Source>
+ATTN_HD Range position_range(const Source& source, Head head, Range indices) {
+  if constexpr (requires { source.position_range(head, indices); }) {
+    return source.position_range(head, indices);
+  } else {
+    return scan_positions(source, head, indices);
+  }
+}
+
+template <class Source>
+ATTN_HD std::int64_t end_position(const Source& source, Head head) {
+  if constexpr (requires { source.end_position(head); }) {
+    return source.end_position(head);
+  } else {
+    const std::int32_t count = source.count(head);
+    return count == 0 ? 0 : std::int64_t{source.position(head, count - 1)} + 1;
+  }
+}
+
+/// Keys and values in strided [batch, kv_heads, tokens, dim] memory. `values` is absent for `key_mass`.
+template <class T, class MemorySpace>
+struct DenseSource {
+  using Value = T;
+  using Space = MemorySpace;
+
+  View<const T, Space> keys = {};
+  View<const T, Space> values = {};
+  Positions<Space> positions = {};
+  View<const std::int32_t, Space> counts = {};  ///< [batch, kv_heads]; absent if every key counts
+
+  SourceShape shape() const {
+    return {keys.extent(0), keys.extent(1), keys.extent(2), keys.extent(3), values.extent(3)};
+  }
+
+  ATTN_HD std::int32_t count(Head head) const {
+    return counts.given() ? *counts.at(head.batch, head.kv_head) : static_cast<std::int32_t>(keys.extent(2));
+  }
+
+  ATTN_HD std::int32_t position(Head head, std::int32_t index) const {
+    return positions(head.batch, head.kv_head, index);
+  }
+
+  ATTN_HD Range position_range(Head head, Range indices) const {
+    if (positions.table.given()) return scan_positions(*this, head, indices);
+    return {positions.first + indices.min, positions.first + indices.max};
+  }
+
+  ATTN_HD Real<T> key(Head head, std::int32_t index, std::int32_t channel) const {
+    return convert<Real<T>>(*keys.at(head.batch, head.kv_head, index, channel));
+  }
+
+  ATTN_HD Real<T> value(Head head, std::int32_t index, std::int32_t channel) const {
+    return convert<Real<T>>(*values.at(head.batch, head.kv_head, index, channel));
+  }
+
+  ATTN_HD const T* key_row(Head head, std::int32_t index) const {
+    return keys.stride(3) == 1 ? keys.at(head.batch, head.kv_head, index) : nullptr;
+  }
+
+  ATTN_HD const T* value_row(Head head, std::int32_t index) const {
+    return values.stride(3) == 1 ? values.at(head.batch, head.kv_head, index) : nullptr;
+  }
+};
+
+}  // namespace detail
+}  // namespace attn

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <optional>
+#include <utility>
+
+#include "attn/core/compose.hpp"
+#include "attn/core/error.hpp"
+#include "attn/core/policy.hpp"
+
+namespace attn {
+
+namespace detail {
+
+template <class R, class M, class S, class B>
+struct SpecParts {
+  R rotation = {};
+  M mask = {};
+  S score = {};
+  B bias = {};
+  std::optional<double> scale = {};
+};
+
+}  // namespace detail
+
+/// The policies of one attention, by value. Start from `attn::spec()`; each step returns a new spec.
+///
+/// They apply in a fixed order: rotation, scale, score modifiers, position biases, mask.
+template <class R = detail::NoRotation, class M = detail::NoMask, class S = detail::NoModifier,
+          class B = detail::NoModifier>
+class [[nodiscard]] Spec {
+ public:
+  Spec() = default;
+  explicit Spec(detail::SpecParts<R, M, S, B> parts) : parts_(std::move(parts)) {}
+
+  /// Adds position encoders: one rotation at most, and any number of biases.
+  template <class Encoder, class... Others>
+  auto position(const Encoder& encoder, const Others&... others) const {
+    if constexpr (sizeof...(Others) > 0) {
+      return position(encoder).position(others...);
+    } else if constexpr (Rotation<Encoder>) {
+      static_assert(std::same_as<R, detail::NoRotation>,
+                    "attn: a spec takes one rotation, and has one already");
+      return with(encoder, parts_.mask, parts_.score, parts_.bias);
+    } else {
+      static_assert(
+          Modifier<Encoder>,
+          "attn: .position() takes a rotation, such as Rope, or a bias, such as Alibi. Encoders that "
+          "are added to embeddings, such as Learned, go through attn::add_positions");
+      return with(parts_.rotation, parts_.mask, parts_.score,
+                  detail::Chain<B, Encoder>{parts_.bias, encoder});
+    }
+  }
+
+  /// Adds a mask. A key must pass all of a spec's masks.
+  template <class Added>
+  auto mask(Added added) const {
+    static_assert(Mask<Added>, "attn: .mask() needs `bool operator()(attn::Site) const`; mind the const");
+    if constexpr (std::same_as<M, detail::NoMask>) {
+      return with(parts_.rotation, added, parts_.score, parts_.bias);
+    } else {
+      return with(parts_.rotation, mask::Both<M, Added>{parts_.mask, added}, parts_.score, parts_.bias);
+    }
+  }
+
+  /// Adds a score modifier, which runs after those added before it.
+  template <class Added>
+  auto score(Added added) const {
+    static_assert(Modifier<Added>,
+                  "attn: .score() needs `float operator()(float score, attn::Site) const`; mind the const. "
+                  "A mask goes in .mask()");
+    return with(parts_.rotation, parts_.mask, detail::Chain<S, Added>{parts_.score, added}, parts_.bias);
+  }
+
+  /// Sets the factor on q . k. The default is 1 / sqrt(dim).
+  Spec scale(double factor) const {
+    if (!std::isfinite(factor))
+      detail::fail<ArgumentError>("spec: scale is ", factor, "; expected a finite number");
+    Spec scaled = *this;
+    scaled.parts_.scale = factor;
+    return scaled;
+  }
+
+  /// For the library's operations.
+  const detail::SpecParts<R, M, S, B>& parts() const { return parts_; }
+
+ private:
+  template <class... Parts>
+  Spec<Parts...> with(Parts... parts) const {
+    return Spec<Parts...>({std::move(parts)..., parts_.scale});
+  }
+
+  detail::SpecParts<R, M, S, B> parts_;
+};
+
+/// Plain attention: no position encoder, no mask, no modifier.
+inline Spec<> spec() { return {}; }
+
+}  // namespace attn

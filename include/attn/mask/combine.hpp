@@ -1,0 +1,78 @@
+#pragma once
+
+#include <utility>
+
+#include "attn/core/compose.hpp"
+#include "attn/core/macros.hpp"
+#include "attn/core/policy.hpp"
+#include "attn/core/site.hpp"
+
+namespace attn::mask {
+
+/// The complement of a mask: what `!` and `negate` make.
+template <class Inner>
+struct Not {
+  Inner inner;
+
+  ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site site) const { return !inner(site); }
+
+  ATTN_HD Coverage classify(const TileBounds& tile) const {
+    const Coverage coverage = detail::classify(inner, tile);
+    if (coverage == Coverage::Partial) return coverage;
+    return coverage == Coverage::Empty ? Coverage::Full : Coverage::Empty;
+  }
+
+  template <class Backend>
+  auto bind(const Backend& backend, const Problem& problem) const {
+    auto bound = detail::bind_policy(inner, backend, problem);
+    return Not<decltype(bound)>{bound};
+  }
+};
+
+/// Keeps the keys that `mask` hides.
+template <Mask M>
+Not<M> negate(M mask) {
+  return {std::move(mask)};
+}
+
+/// Keeps the keys that every mask keeps.
+template <Mask First, Mask... Others>
+auto all_of(First first, Others... others) {
+  if constexpr (sizeof...(Others) == 0) {
+    return first;
+  } else {
+    auto rest = mask::all_of(std::move(others)...);
+    return Both<First, decltype(rest)>{std::move(first), std::move(rest)};
+  }
+}
+
+/// Keeps the keys that at least one mask keeps.
+template <Mask First, Mask... Others>
+auto any_of(First first, Others... others) {
+  return mask::negate(mask::all_of(mask::negate(std::move(first)), mask::negate(std::move(others))...));
+}
+
+/// Makes any callable a library mask, so that `&`, `|` and `!` apply to it.
+template <Mask M>
+Both<detail::NoMask, M> of(M callable) {
+  return {{}, std::move(callable)};
+}
+
+// Argument-dependent lookup finds these when an operand comes from this namespace.
+
+template <Mask First, Mask Second>
+auto operator&(First first, Second second) {
+  return mask::all_of(std::move(first), std::move(second));
+}
+
+template <Mask First, Mask Second>
+auto operator|(First first, Second second) {
+  return mask::any_of(std::move(first), std::move(second));
+}
+
+template <Mask M>
+auto operator!(M mask) {
+  return mask::negate(std::move(mask));
+}
+
+}  // namespace attn::mask

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "attn/core/call.hpp"
+#include "attn/core/rotate.hpp"
+#include "attn/core/tensor.hpp"
+#include "attn/core/transfer.hpp"
+#include "attn/ops/checks.hpp"
+
+namespace attn {
+
+namespace detail {
+
+/// Rotates [batch, heads, tokens, dim] in place. Its rows must be contiguous.
+template <class B, class R, class T, class Space>
+void rotate_tensor(const B& backend, const R& rotation, View<T, Space> x, Positions<Space> positions) {
+  const Pairing pairing = rotation.pairing();
+  check_pairing("encode", pairing, x.extent(3));
+  if (pairing.dim == 0) return;
+  const std::int64_t heads = x.extent(1);
+  const std::int64_t tokens = x.extent(2);
+  const auto bound =
+      bind_policy(rotation, backend, {x.extent(0), heads, heads, tokens, tokens, x.extent(3), 0});
+  backend.for_each(x.extent(0) * heads * tokens, 4 * pairing.dim, [=] ATTN_HD(std::int64_t row) {
+    const auto batch = static_cast<std::int32_t>(row / tokens / heads);
+    const auto head = static_cast<std::int32_t>(row / tokens % heads);
+    const auto token = static_cast<std::int32_t>(row % tokens);
+    rotate_row(bound, positions(batch, head, token), x.at(batch, head, token));
+  });
+}
+
+}  // namespace detail
+
+/// A rotated copy of [batch, heads, tokens, dim], whose tokens sit at `first_position` and onwards.
+template <Backend B, Rotation R, TensorLike X>
+auto encode(const B& backend, const R& rotation, const X& x, std::int64_t first_position = 0) {
+  detail::check_four_axes("encode", "x", x.shape());
+  const std::int32_t first = detail::checked_start("encode", "first_position", first_position, x.extent(2));
+  auto turned = cast<typename X::Value>(backend, x);
+  detail::rotate_tensor(backend, rotation, turned.view(), {.first = first});
+  return turned;
+}
+
+/// The same with each token's position: [tokens], [batch, tokens] or [batch, heads, tokens].
+template <Backend B, Rotation R, TensorLike X>
+auto encode(const B& backend, const R& rotation, const X& x,
+            std::type_identity_t<View<const std::int32_t, typename B::Space>> positions) {
+  detail::check_four_axes("encode", "x", x.shape());
+  const auto table = detail::checked_positions("encode", "positions", positions, x.shape());
+  auto turned = cast<typename X::Value>(backend, x);
+  detail::rotate_tensor(backend, rotation, turned.view(), {.table = table});
+  return turned;
+}
+
+/// Embeddings, [batch, tokens, width], plus an additive encoder's vectors for `first_position` and onwards.
+template <Backend B, class Encoder, TensorLike X>
+auto add_positions(const B& backend, const Encoder& encoder, const X& x, std::int64_t first_position = 0) {
+  using T = typename X::Value;
+  if (x.rank() != 3)
+    detail::fail<ShapeError>("add_positions: x is ", x.shape(), "; expected [batch, tokens, width]");
+  const std::int64_t tokens = x.extent(1);
+  const std::int64_t width = x.extent(2);
+  detail::checked_start("add_positions", "first_position", first_position, tokens);
+  const auto embedding = encoder.embedding(first_position + tokens, width);
+  auto sum = cast<T>(backend, x);
+  backend.for_each(x.extent(0) * tokens, width, [=, rows = sum.view()] ATTN_HD(std::int64_t row) {
+    T* const out = rows.at(row / tokens, row % tokens);
+    for (std::int64_t channel = 0; channel < width; ++channel) {
+      const auto added = embedding(first_position + row % tokens, channel);
+      out[channel] = detail::convert<T>(detail::convert<Real<T>>(out[channel]) + added);
+    }
+  });
+  return sum;
+}
+
+}  // namespace attn

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <utility>
+
+#include "attn/core/call.hpp"
+#include "attn/core/math.hpp"
+#include "attn/core/tensor.hpp"
+#include "attn/core/transfer.hpp"
+#include "attn/ops/attend.hpp"
+
+namespace attn {
+
+/// Attention over a part of the keys. `out` is not yet rounded to `T`, so merging adds no 16-bit error.
+template <class T, class Space = Host>
+struct Partial {
+  Tensor<Real<T>, Space> out;
+  Tensor<Real<T>, Space> lse;
+};
+
+/// `attend` over a part of the keys. Under a mask or a position encoder, say where the part and the queries
+/// lie in the whole, with `k_start` and `q_start` or with positions.
+template <Backend B, class S, TensorLike Q, TensorLike K, TensorLike V>
+auto attend_partial(const B& backend, const S& spec, const Q& q, const K& k, const V& v,
+                    const detail::OptionsFor<B>& options = {}) {
+  return detail::attend_new<Partial<typename Q::Value, typename B::Space>>(
+      backend, detail::prepare("attend_partial", backend, spec, options, q, k, v), options.workspace);
+}
+
+template <Backend B, class S, TensorLike Q, KeyValues X>
+auto attend_partial(const B& backend, const S& spec, const Q& q, const X& cache,
+                    const detail::OptionsFor<B>& options = {}) {
+  return detail::attend_new<Partial<typename Q::Value, typename B::Space>>(
+      backend, detail::prepare("attend_partial", backend, spec, options, q, cache), options.workspace);
+}
+
+namespace detail {
+
+template <class B, class T, class Space>
+void merge_into(const B& backend, Partial<T, Space>& sum, const Partial<T, Space>& part) {
+  using R = Real<T>;
+  check_four_axes("merge", "the first part's out", sum.out.shape());
+  const Shape rows{sum.out.extent(0), sum.out.extent(1), sum.out.extent(2)};
+  check_shape("merge", "the first part's lse", sum.lse.shape(), rows);
+  check_shape("merge", "a later part's out", part.out.shape(), sum.out.shape());
+  check_shape("merge", "a later part's lse", part.lse.shape(), rows);
+  const std::int64_t dim = sum.out.extent(3);
+  const auto merge_row = [dim, out = sum.out.data(), lse = sum.lse.data(), part_out = part.out.data(),
+                          part_lse = part.lse.data()] ATTN_HD(std::int64_t row) {
+    const double own = lse[row];
+    const double other = part_lse[row];
+    if (other == -kInfinity<double>) return;
+    const double peak = own > other ? own : other;
+    const double own_weight = std::exp(own - peak);
+    const double other_weight = std::exp(other - peak);
+    const double total = own_weight + other_weight;
+    for (std::int64_t i = row * dim; i < (row + 1) * dim; ++i) {
+      out[i] = static_cast<R>((own_weight * out[i] + other_weight * part_out[i]) / total);
+    }
+    lse[row] = static_cast<R>(peak + std::log(total));
+  };
+  backend.for_each(sum.lse.size(), dim, merge_row);
+}
+
+}  // namespace detail
+
+/// Joins results for the same queries over disjoint keys, by their log-sum-exps. Empty parts change nothing.
+template <Backend B, class T, std::same_as<Partial<T, typename B::Space>>... Others>
+Partial<T, typename B::Space> merge(const B& backend, Partial<T, typename B::Space> first,
+                                    const Others&... others) {
+  (detail::merge_into(backend, first, others), ...);
+  return first;
+}
+
+/// The final result, once every part has been merged.
+template <Backend B, class T>
+Result<T, typename B::Space> finish(const B& backend, Partial<T, typename B::Space> whole) {
+  return {cast<T>(backend, whole.out), std::move(whole.lse)};
+}
+
+}  // namespace attn

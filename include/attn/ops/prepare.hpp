@@ -1,0 +1,152 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+
+#include "attn/core/call.hpp"
+#include "attn/core/rotate.hpp"
+#include "attn/core/source.hpp"
+#include "attn/core/spec.hpp"
+#include "attn/core/tensor.hpp"
+#include "attn/ops/checks.hpp"
+#include "attn/ops/options.hpp"
+
+namespace attn {
+
+/// What holds both keys and values: a tile source, or a cache, whose `source()` is one.
+template <class X>
+concept KeyValues = TileSource<X> || requires(const X& cache) {
+  { cache.source() } -> TileSource;
+};
+
+namespace detail {
+
+template <class B>
+using OptionsFor = Options<typename B::Space>;
+
+template <class Space>
+Positions<Space> given_positions(const char* operation, const char* start_name,
+                                 std::optional<std::int64_t> start, const char* table_name,
+                                 View<const std::int32_t, Space> table, const Shape& tensor,
+                                 View<const std::int32_t, Space> counts = {}) {
+  if (start && table.given()) {
+    fail<ArgumentError>(operation, ": both ", start_name, " and ", table_name,
+                        " were given; expected one of them");
+  }
+  return {checked_positions(operation, table_name, table, tensor, counts),
+          checked_start(operation, start_name, start.value_or(0), tensor[2])};
+}
+
+/// Keys alone, for operations that read no values.
+template <TensorLike K, class Space>
+auto make_source(const char* operation, const Options<Space>& options, const K& k) {
+  static_assert(std::same_as<typename K::Space, Space>,
+                "attn: k is not in the backend's memory; use attn::to");
+  check_four_axes(operation, "k", k.shape());
+  if (options.k_positions.given() && !options.q_positions.given() && !options.q_start) {
+    fail<ArgumentError>(operation, ": k_positions came alone; expected q_positions or q_start with it");
+  }
+  const auto counts = checked_counts(operation, options.key_counts, k.shape());
+  return DenseSource<typename K::Value, Space>{
+      .keys = k,
+      .positions = given_positions(operation, "k_start", options.k_start, "k_positions", options.k_positions,
+                                   k.shape(), counts),
+      .counts = counts};
+}
+
+template <TensorLike K, TensorLike V, class Space>
+auto make_source(const char* operation, const Options<Space>& options, const K& k, const V& v) {
+  static_assert(std::same_as<typename K::Value, typename V::Value>,
+                "attn: k and v must have one element type; convert with attn::cast");
+  check_keys_and_values(operation, k.shape(), v.shape());
+  auto source = make_source(operation, options, k);
+  source.values = v;
+  return source;
+}
+
+template <KeyValues X, class Space>
+auto make_source(const char* operation, const Options<Space>& options, const X& holder) {
+  if (options.k_start || options.k_positions.given() || options.key_counts.given()) {
+    fail<ArgumentError>(operation,
+                        ": k_start, k_positions or key_counts came with a cache or a tile source, "
+                        "which has its own; expected none of them");
+  }
+  if constexpr (TileSource<X>) {
+    return holder;
+  } else {
+    return holder.source();
+  }
+}
+
+template <class Source>
+KeyEncoding key_encoding(const Source& source) {
+  if constexpr (requires {
+                  { source.encoding } -> std::convertible_to<KeyEncoding>;
+                }) {
+    return source.encoding;
+  } else {
+    return {};
+  }
+}
+
+inline void check_same_rotation(const char* operation, std::uint64_t of_keys, std::uint64_t of_spec) {
+  if (of_keys != of_spec) {
+    fail<ArgumentError>(operation, ": the cache's keys were stored ", of_keys == 0 ? "without a" : "with one",
+                        " rotation and the spec has ", of_spec == 0 ? "none" : "another",
+                        "; expected the position encoder that filled the cache");
+  }
+}
+
+/// Checks a call's arguments and binds its policies. `keys` is k; k and v; a tile source; or a cache.
+template <class B, class S, class Q, class... Keys>
+auto prepare(const char* operation, const B& backend, const S& spec, const OptionsFor<B>& options, const Q& q,
+             const Keys&... keys) {
+  const auto source = make_source(operation, options, keys...);
+  using Source = std::remove_const_t<decltype(source)>;
+  static_assert(Element<typename Q::Value>, "attn: q must hold float, attn::bf16, attn::f16 or double");
+  static_assert(std::same_as<typename Q::Value, typename Source::Value>,
+                "attn: q and k must have one element type; convert with attn::cast");
+  static_assert(std::same_as<typename Q::Space, typename B::Space> &&
+                    std::same_as<typename Source::Space, typename B::Space>,
+                "attn: a tensor is not in the backend's memory; use attn::to");
+
+  const Problem problem = checked_problem(operation, q.shape(), source.shape());
+  const auto& parts = spec.parts();
+  const Pairing pairing = parts.rotation.pairing();
+  check_pairing(operation, pairing, problem.dim);
+  const KeyEncoding encoding = key_encoding(source);
+  if (encoding.rotation != 0) check_same_rotation(operation, encoding.rotation, fingerprint(parts.rotation));
+  const bool q_at_end = !options.q_start && !options.q_positions.given();
+  if (encoding.within_cache && !q_at_end) {
+    fail<ArgumentError>(operation,
+                        ": q_start or q_positions came with a cache that counts positions within "
+                        "itself; expected neither, since its queries are its latest tokens");
+  }
+
+  auto rotation = bind_policy(parts.rotation, backend, problem);
+  auto mask = bind_policy(parts.mask, backend, problem);
+  auto score = bind_policy(parts.score, backend, problem);
+  auto bias = bind_policy(parts.bias, backend, problem);
+  return Call<Source, decltype(rotation), decltype(mask), Modifiers<decltype(score), decltype(bias)>>{
+      .problem = problem,
+      .q = q,
+      .q_positions = given_positions(operation, "q_start", options.q_start, "q_positions",
+                                     options.q_positions, q.shape()),
+      .q_at_end = q_at_end,
+      .source = source,
+      .rotation = rotation,
+      .rotate_keys = pairing.dim > 0 && encoding.rotation == 0,
+      .mask = mask,
+      .modifiers = {score, bias, encoding.within_cache,
+                    static_cast<std::int32_t>(problem.keys - problem.queries)},
+      .scale = parts.scale.value_or(1 / std::sqrt(static_cast<double>(problem.dim)))};
+}
+
+inline Shape out_shape(const Problem& p) { return {p.batch, p.heads, p.queries, p.value_dim}; }
+inline Shape lse_shape(const Problem& p) { return {p.batch, p.heads, p.queries}; }
+inline Shape mass_shape(const Problem& p) { return {p.batch, p.kv_heads, p.keys}; }
+
+}  // namespace detail
+}  // namespace attn
