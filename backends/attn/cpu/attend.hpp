@@ -1,0 +1,182 @@
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include "attn/core/view.hpp"
+#include "attn/cpu/arena.hpp"
+#include "attn/cpu/plan.hpp"
+#include "attn/cpu/rotated_keys.hpp"
+#include "attn/cpu/sums.hpp"
+#include "attn/cpu/sweep.hpp"
+#include "attn/cpu/team.hpp"
+
+namespace attn::detail::cpu {
+
+/// One thread's part in `attend`: the online softmax on top of a sweep.
+template <class Layout, class C>
+class AttendWorker {
+ public:
+  AttendWorker(const C& call, const Blocking<Layout>& blocking, const float* rotated, Arena& arena)
+      : value_dim_(static_cast<int>(call.problem.value_dim)),
+        sweep_(call, blocking, rotated, arena),
+        own_(arena.take<float>(SegmentSums<Layout>::size(blocking.panels, value_dim_))),
+        joined_(blocking.panels, value_dim_, arena) {}
+
+  Sweep<Layout, C>& sweep() { return sweep_; }
+  JoinedSums<Layout>& joined() { return joined_; }
+
+  /// The block's sums in `memory`, or in the worker's own if that is null.
+  SegmentSums<Layout> sums_in(float* memory) const {
+    return {memory ? memory : own_, sweep_.panels(), value_dim_};
+  }
+
+  void sum_segment(Range keys, const SegmentSums<Layout>& sums) {
+    sums.clear();
+    sweep_.run(keys, true, [&](const Logits& logits) { add_tile(logits, sums[logits.panel]); });
+  }
+
+  template <class Out>
+  void write(View<Out> out, View<float> lse) const {
+    for (int panel = 0; panel < sweep_.panels(); ++panel) {
+      sweep_.for_each_query(panel, [&](int panel_row, Site site) {
+        const int row = panel * Layout::kRows + panel_row;
+        if (value_dim_ > 0)
+          joined_.write(row, value_dim_, out.at(site.batch, site.head, site.q_index), out.stride(3));
+        if (lse.given()) *lse.at(site.batch, site.head, site.q_index) = joined_.lse(row);
+      });
+    }
+  }
+
+ private:
+  void add_tile(const Logits& logits, Softmax state) {
+    auto& tile = sweep_.tile();
+    float shrink[Layout::kRows];
+    Layout::weigh(logits.values, logits.strips, logits.count, state, shrink);
+    const bool is_safe = logits.visible == nullptr || tile.values_are_finite();
+    Layout::gather(logits.values, logits.strips, is_safe ? tile.values() : tile.finite_values(), logits.count,
+                   value_dim_, shrink, state.sums, sweep_.ahead());
+    if (!is_safe) add_non_finite(logits, state.sums);
+  }
+
+  /// Adds the infinities and NaNs that `finite_values` left out, for just the rows that see them.
+  [[gnu::cold]] void add_non_finite(const Logits& logits, float* sums) {
+    for (int key = 0; key < logits.count; ++key) {
+      for (int c = 0; c < value_dim_; ++c) {
+        const float value = sweep_.tile().value(key, c);
+        for (int row = 0; !std::isfinite(value) && row < logits.strips * Layout::kStripRows; ++row) {
+          const int at = cell<Layout>(row, key, kTileKeys);
+          if (logits.visible[at] != 0)
+            sums[cell<Layout>(row, c, Layout::padded(value_dim_))] += logits.values[at] * value;
+        }
+      }
+    }
+  }
+
+  int value_dim_;
+  Sweep<Layout, C> sweep_;
+  float* own_;
+  JoinedSums<Layout> joined_;
+};
+
+/// Shares `attend` among a team. A task is a block of queries; when those are too few, as in decoding, it is
+/// one segment of a block's keys, and a second pass joins the segments.
+template <class Layout, class C>
+class Attend {
+  using Worker = AttendWorker<Layout, C>;
+
+  /// Enough tasks per thread for the last one to leave the others idle only briefly.
+  static constexpr std::int64_t kTasksPerThread = 8;
+  static constexpr std::int64_t kMostSplitFloats = 2 << 20;
+
+ public:
+  Attend(const Team& team, const C& call)
+      : team_(team),
+        call_(call),
+        blocking_(call.problem, team.size() == 1 ? 1 : kTasksPerThread / 2 * team.size()),
+        blocks_(blocking_.heads * blocking_.per_head),
+        slots_(Segments::most(call.problem.keys)),
+        slot_floats_(SegmentSums<Layout>::size(blocking_.panels, static_cast<int>(call.problem.value_dim))),
+        splits_(team.size() > 1 && slots_ > 1 && blocks_ < kTasksPerThread * team.size() &&
+                blocks_ * slots_ * slot_floats_ <= kMostSplitFloats) {
+    Arena arena;
+    const Worker measured(call, blocking_, nullptr, arena);
+    worker_bytes_ = arena.used();
+  }
+
+  std::int64_t bytes() {
+    Arena arena;
+    lay_out(arena);
+    return arena.used();
+  }
+
+  template <class Out>
+  void run(View<Out> out, View<float> lse, Workspace<Host> workspace) {
+    const Scratch scratch(bytes(), workspace);
+    Arena arena(scratch.data());
+    lay_out(arena);
+    rotate_keys(team_, call_, blocking_, rotated_);
+    if (splits_) team_.run(blocks_ * slots_, [&](int worker, std::int64_t task) { sum_slot(worker, task); });
+    team_.run(blocks_, [&](int worker, std::int64_t block) { finish_block(worker, block, out, lse); });
+  }
+
+ private:
+  void lay_out(Arena& arena) {
+    const std::int64_t rotated = rotated_floats(call_, blocking_);
+    rotated_ = rotated > 0 ? arena.take<float>(rotated) : nullptr;
+    split_sums_ = splits_ ? arena.take<float>(blocks_ * slots_ * slot_floats_) : nullptr;
+    worker_memory_ = arena.take<std::byte>(worker_bytes_ * team_.size());
+  }
+
+  /// Moves a worker to a block, a head's last first: under a causal mask those are the longest.
+  Segments select(Worker& worker, std::int64_t block) const {
+    const Head head = blocking_.head(block / blocking_.per_head);
+    worker.sweep().select(head, blocking_.per_head - 1 - block % blocking_.per_head);
+    return Segments(call_.source.count(head));
+  }
+
+  float* slot(std::int64_t block, std::int64_t segment) const {
+    return splits_ ? split_sums_ + (block * slots_ + segment) * slot_floats_ : nullptr;
+  }
+
+  void sum_slot(int index, std::int64_t task) const {
+    Arena arena(worker_memory_ + index * worker_bytes_);
+    Worker worker(call_, blocking_, rotated_, arena);
+    const std::int64_t block = task / slots_;
+    const std::int64_t segment = task % slots_;
+    const Segments segments = select(worker, block);
+    if (segment < segments.count() && worker.sweep().may_see(segments[segment])) {
+      worker.sum_segment(segments[segment], worker.sums_in(slot(block, segment)));
+    }
+  }
+
+  template <class Out>
+  void finish_block(int index, std::int64_t block, View<Out> out, View<float> lse) const {
+    Arena arena(worker_memory_ + index * worker_bytes_);
+    Worker worker(call_, blocking_, rotated_, arena);
+    const Segments segments = select(worker, block);
+    worker.joined().clear(worker.sweep().panels());
+    for (std::int64_t segment = 0; segment < segments.count(); ++segment) {
+      if (!worker.sweep().may_see(segments[segment])) continue;
+      const SegmentSums<Layout> sums = worker.sums_in(slot(block, segment));
+      if (!splits_) worker.sum_segment(segments[segment], sums);
+      worker.joined().join(sums);
+    }
+    worker.write(out, lse);
+  }
+
+  const Team& team_;
+  const C& call_;
+  Blocking<Layout> blocking_;
+  std::int64_t blocks_;
+  std::int64_t slots_;  ///< segments per block, at most
+  std::int64_t slot_floats_;
+  bool splits_;
+  std::int64_t worker_bytes_ = 0;
+  float* rotated_ = nullptr;
+  float* split_sums_ = nullptr;
+  std::byte* worker_memory_ = nullptr;
+};
+
+}  // namespace attn::detail::cpu

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <string_view>
+
+#include "attn/core/call.hpp"
+#include "attn/core/error.hpp"
+#include "attn/core/space.hpp"
+#include "attn/core/view.hpp"
+#include "attn/cpu/attend.hpp"
+#include "attn/cpu/key_mass.hpp"
+#include "attn/cpu/matmul.hpp"
+#include "attn/cpu/team.hpp"
+
+namespace attn {
+
+namespace detail::cpu {
+
+/// Builds `Kernel` in the layout that suits the call, and hands it to `use`.
+template <template <class, class> class Kernel, class C, class Use>
+auto with_kernel(const Team& team, const C& call, const Use& use) {
+  static_assert(!std::same_as<typename C::Value, double>, "attn: double runs on attn::Reference alone");
+  return prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call)) : use(Kernel<Narrow, C>(team, call));
+}
+
+}  // namespace detail::cpu
+
+/// The tuned backend: tiled, SIMD and threaded. Results have the same bits at any thread count.
+struct Cpu {
+  using Space = Host;
+
+  /// 0 means all.
+  int threads = 0;
+
+  /// The caller's own pool, which then gets at most `threads` jobs at a time. Without it, OpenMP runs them,
+  /// or `std::thread` in a build without OpenMP.
+  ParallelFor parallel_for = {};
+
+  /// The instruction set that this program's flags chose: "avx512", "avx2", "neon" or "portable".
+  static constexpr std::string_view isa() { return detail::cpu::kIsa.name; }
+
+  /// `threads`, with 0 resolved.
+  int thread_count() const {
+    constexpr int kMostThreads = 4096;
+    if (threads < 0 || threads > kMostThreads) {
+      detail::fail<ArgumentError>("Cpu: threads is ", threads, "; expected 1 to ", kMostThreads,
+                                  ", or 0 for all");
+    }
+    return threads > 0 ? threads : detail::cpu::hardware_threads();
+  }
+
+  void synchronise() const {}
+
+  /// Calls `body(i)` for each i below `count`. `cost` is the rough number of elements that one call touches.
+  template <class Body>
+  void for_each(std::int64_t count, std::int64_t cost, const Body& body) const {
+    // An element of a plain loop takes about as long as this many of the kernels' multiply-adds.
+    constexpr double kWorkPerElement = 4;
+    const auto crew = team(kWorkPerElement * static_cast<double>(count) * static_cast<double>(cost));
+    const std::int64_t step = std::max<std::int64_t>(1, count / (8 * std::int64_t{crew.size()}));
+    crew.run(detail::ceil_div(count, step), [&](int /*worker*/, std::int64_t task) {
+      for (std::int64_t i = task * step; i < std::min(count, (task + 1) * step); ++i) body(i);
+    });
+  }
+
+  /// y = x w^T.
+  template <class T>
+  void matmul(View<const T> x, View<const T> w, View<T> y) const {
+    static_assert(!std::same_as<T, double>, "attn: double runs on attn::Reference alone");
+    detail::cpu::matmul(team(static_cast<double>(x.extent(0) + 4) * static_cast<double>(w.size())), x, w, y);
+  }
+
+  template <class C>
+  std::int64_t workspace_bytes(const C& call) const {
+    namespace cpu = detail::cpu;
+    const auto bytes = [](auto kernel) { return kernel.bytes(); };
+    const auto crew = team(cpu::work(call.problem));
+    return cpu::Scratch::to_lend(std::max(cpu::with_kernel<cpu::Attend>(crew, call, bytes),
+                                          cpu::with_kernel<cpu::KeyMass>(crew, call, bytes)));
+  }
+
+  template <class C, class Out>
+  void attend(const C& call, View<Out> out, View<float> lse, detail::Workspace<Host> workspace) const {
+    detail::cpu::with_kernel<detail::cpu::Attend>(team(detail::cpu::work(call.problem)), call,
+                                                  [&](auto kernel) { kernel.run(out, lse, workspace); });
+  }
+
+  template <class C>
+  void key_mass(const C& call, View<const float> lse, View<float> mass,
+                detail::Workspace<Host> workspace) const {
+    detail::cpu::with_kernel<detail::cpu::KeyMass>(team(detail::cpu::work(call.problem)), call,
+                                                   [&](auto kernel) { kernel.run(lse, mass, workspace); });
+  }
+
+ private:
+  detail::cpu::Team team(double work) const { return {thread_count(), parallel_for, work}; }
+};
+
+}  // namespace attn

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "attn/core/shape.hpp"
+#include "attn/core/site.hpp"
+#include "attn/core/source.hpp"
+#include "attn/cpu/narrow.hpp"
+#include "attn/cpu/wide.hpp"
+
+namespace attn::detail::cpu {
+
+/// True if the queries fill most of `Wide`'s lanes. The layouts round differently, so this reads only what
+/// batching and threading cannot change.
+inline bool prefers_wide(const Problem& problem) {
+  const std::int64_t group = problem.heads / problem.kv_heads;
+  const std::int64_t strips = round_up(ceil_div(problem.queries, Wide::kStripRows) * group, Wide::kStrips);
+  return 10 * problem.queries * group >= 7 * strips * Wide::kStripRows;
+}
+
+/// Multiply-adds without a mask; a key also counts as a few rows, since reading it costs as much.
+inline double work(const Problem& p) {
+  const auto rows = static_cast<double>(p.heads * p.queries + 4 * p.kv_heads);
+  return static_cast<double>(p.batch) * rows * static_cast<double>(p.keys * (p.dim + p.value_dim));
+}
+
+/// A head's keys fall into segments, each summed in float and then joined in double, in order. That bounds
+/// the rounding error at any length, and gives the same bits whether one thread takes all segments or many
+/// share them. The length depends on the head's own key count alone.
+struct Segments {
+  static constexpr std::int64_t kLeastKeys = 1024 / kTileKeys * kTileKeys;
+  static constexpr std::int64_t kMost = 128;
+
+  explicit Segments(std::int64_t key_count)
+      : keys(key_count), length(std::max(kLeastKeys, round_up(ceil_div(keys, kMost), kTileKeys))) {}
+
+  /// The most that any head with at most `keys` keys has.
+  static std::int64_t most(std::int64_t keys) { return std::min(kMost, ceil_div(keys, kLeastKeys)); }
+
+  std::int64_t count() const { return ceil_div(keys, length); }
+
+  Range operator[](std::int64_t segment) const {
+    return {static_cast<std::int32_t>(segment * length),
+            static_cast<std::int32_t>(std::min(keys, (segment + 1) * length) - 1)};
+  }
+
+  std::int64_t keys;
+  std::int64_t length;
+};
+
+/// How the query rows of each KV head, those of its whole group, are cut into blocks of panels.
+template <class Layout>
+struct Blocking {
+#ifndef BR
+#define BR 128
+#endif
+  /// A block reads each tile once, so more rows mean less traffic; at 128, its queries and sums still fit L2.
+  static constexpr std::int64_t kMostPanels = BR / Layout::kRows;
+
+  /// Wide blocks shrink until there are `wanted` in all. Narrow ones never do: that would read K and V twice.
+  Blocking(const Problem& problem, std::int64_t wanted)
+      : kv_heads(problem.kv_heads),
+        heads(problem.batch * problem.kv_heads),
+        strips(ceil_div(problem.queries, Layout::kStripRows) * (problem.heads / problem.kv_heads)) {
+    const std::int64_t all = ceil_div(strips, Layout::kStrips);
+    const std::int64_t fair = Layout::kLooksAhead ? all : std::min(all, heads * all / wanted);
+    panels = static_cast<int>(std::clamp<std::int64_t>(fair, 1, kMostPanels));
+    per_head = ceil_div(all, panels);
+  }
+
+  Head head(std::int64_t flat) const {
+    return {static_cast<std::int32_t>(flat / kv_heads), static_cast<std::int32_t>(flat % kv_heads)};
+  }
+
+  std::int64_t kv_heads;
+  std::int64_t heads;   ///< KV heads in the whole batch
+  std::int64_t strips;  ///< per KV head
+  int panels;           ///< per block
+  std::int64_t per_head;
+};
+
+}  // namespace attn::detail::cpu

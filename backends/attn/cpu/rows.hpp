@@ -1,0 +1,105 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+
+#include "attn/core/element.hpp"
+#include "attn/core/macros.hpp"
+#include "attn/cpu/simd.hpp"
+
+namespace attn::detail::cpu {
+
+#ifndef TK
+#define TK 64
+#endif
+/// Keys per tile.
+inline constexpr int kTileKeys = TK;
+
+/// The rows of one tile of keys or values: where they lie, or widened copies. A pointer per row makes pages,
+/// strides and copies all look alike to the products.
+template <class T>
+struct Rows {
+  const float* floats[kTileKeys];
+  const T* halves[kTileKeys];
+  bool are_halves = false;  ///< `halves` is in use, and the products widen in registers
+
+  void point(int i, const T* row) {
+    if constexpr (std::same_as<T, float>) {
+      floats[i] = row;
+    } else {
+      halves[i] = row;
+    }
+  }
+
+  template <class Use>
+  ATTN_DETAIL_INLINE void visit(const Use& use) const {
+    if constexpr (!std::same_as<T, float>) {
+      if (are_halves) return use(halves);
+    }
+    use(floats);
+  }
+};
+
+/// Copies `count` elements, `stride` apart, as floats.
+template <class T>
+void widen(const T* from, std::int64_t stride, int count, float* to) {
+  int i = 0;
+  for (; stride == 1 && i + kLanes <= count; i += kLanes) store(to + i, load(from + i));
+  for (; i < count; ++i) to[i] = convert<float>(from[i * stride]);
+}
+
+/// True if the rows hold no infinity and no NaN.
+template <class T>
+bool all_finite(const T* const* rows, int count, int dim) {
+  Floats vector_check{};
+  float check = 0;
+  for (int row = 0; row < count; ++row) {
+    Floats row_check{};
+    int c = 0;
+    for (; c + kLanes <= dim; c += kLanes) row_check = fma(load(rows[row] + c), Floats{}, row_check);
+    for (; c < dim; ++c) check += convert<float>(rows[row][c]) * 0;
+    vector_check += row_check;
+  }
+  return check + sum_lanes(vector_check) == 0;
+}
+
+/// Fetches the next tile a few rows at a time while this one is computed. Decoding reads every byte once, and
+/// would otherwise take turns between waiting for memory and leaving it idle.
+class Lookahead {
+ public:
+  /// Each `step()` will fetch `pace` rows.
+  void restart(int pace) {
+    count_ = next_ = 0;
+    pace_ = pace;
+  }
+
+  void add(const void* row, int bytes) {
+    if (row != nullptr) rows_[count_++] = {static_cast<const char*>(row), bytes};
+  }
+
+  ATTN_DETAIL_INLINE void step() {
+    constexpr int kLine = 64;
+    for (const int end = std::min(next_ + pace_, count_); next_ < end; ++next_) {
+      const Row row = rows_[next_];
+#ifndef HINT
+#define HINT 2
+#endif
+      for (int offset = 0; offset < row.bytes; offset += kLine)
+        __builtin_prefetch(row.start + offset, 0, HINT);
+    }
+  }
+
+ private:
+  struct Row {
+    const char* start;
+    int bytes;
+  };
+
+  Row rows_[2 * kTileKeys];
+  int count_ = 0;
+  int next_ = 0;
+  int pace_ = 0;
+};
+
+}  // namespace attn::detail::cpu

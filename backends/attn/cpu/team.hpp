@@ -1,0 +1,111 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <cstdint>
+#include <exception>
+#include <functional>
+
+#if defined(_OPENMP)
+#include <omp.h>
+#else
+#include <thread>
+#include <vector>
+#endif
+
+namespace attn {
+
+/// A caller's thread pool. It must run `job(0)` to `job(count - 1)`, in any order and on any threads, and
+/// return when all have ended. Jobs do not throw, and never wait for one another.
+using ParallelFor = std::function<void(int count, const std::function<void(int)>& job)>;
+
+namespace detail::cpu {
+
+inline int hardware_threads() {
+#if defined(_OPENMP)
+  return omp_get_max_threads();
+#else
+  static const int count = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return count;
+#endif
+}
+
+inline void run_on_threads(int count, const std::function<void(int)>& job) {
+#if defined(_OPENMP)
+#pragma omp parallel num_threads(count)
+  job(omp_get_thread_num());
+#else
+  std::vector<std::thread> threads;
+  threads.reserve(static_cast<std::size_t>(count));
+  try {
+    for (int worker = 1; worker < count; ++worker) threads.emplace_back(std::cref(job), worker);
+  } catch (const std::exception&) {
+    // Workers share one queue, so those that did start finish the work.
+  }
+  job(0);
+  for (std::thread& thread : threads) thread.join();
+#endif
+}
+
+/// The threads of one operation. They take tasks from one queue, so a result must not depend on who runs
+/// what.
+class Team {
+ public:
+  /// `work` counts multiply-adds, roughly. Small work stays on fewer threads, as waking one costs
+  /// microseconds.
+  Team(int threads, const ParallelFor& pool, double work) : pool_(pool) {
+    constexpr double kWorkPerThread = 1 << 16;
+    size_ = static_cast<int>(std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(threads)));
+  }
+
+  int size() const { return size_; }
+
+  /// Calls `task(worker, i)` for each i below `count`, with `worker` below `size()`. The first exception
+  /// stops the queue and reaches the caller.
+  template <class Task>
+  void run(std::int64_t count, const Task& task) const {
+    run_erased(count, &task, [](const void* erased, int worker, std::int64_t i) {
+      (*static_cast<const Task*>(erased))(worker, i);
+    });
+  }
+
+ private:
+  void run_erased(std::int64_t count, const void* task, void (*call)(const void*, int, std::int64_t)) const {
+    const auto workers = static_cast<int>(std::min<std::int64_t>(size_, count));
+    if (workers <= 1) {
+      for (std::int64_t i = 0; i < count; ++i) call(task, 0, i);
+      return;
+    }
+    std::atomic<std::int64_t> next = 0;
+    std::atomic<bool> failed = false;
+    std::exception_ptr failure;
+    std::fenv_t callers_mode;
+    std::fegetenv(&callers_mode);
+    const auto drain = [&](int worker) {
+      // A worker that rounded or flushed subnormals otherwise would make the bits depend on scheduling.
+      std::fenv_t own_mode;
+      std::fegetenv(&own_mode);
+      std::fesetenv(&callers_mode);
+      try {
+        for (std::int64_t i = next++; i < count && !failed; i = next++) call(task, worker, i);
+      } catch (...) {
+        if (!failed.exchange(true)) failure = std::current_exception();
+      }
+      std::fesetenv(&own_mode);
+    };
+    const std::function<void(int)> job = std::cref(drain);  // by reference, which allocates nothing
+    if (pool_) {
+      pool_(workers, job);
+    } else {
+      run_on_threads(workers, job);
+    }
+    if (failure) std::rethrow_exception(failure);
+  }
+
+  const ParallelFor& pool_;
+  int size_;
+};
+
+}  // namespace detail::cpu
+}  // namespace attn

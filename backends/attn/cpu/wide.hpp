@@ -1,0 +1,185 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include "attn/core/macros.hpp"
+#include "attn/core/site.hpp"
+#include "attn/cpu/panel.hpp"
+#include "attn/cpu/rows.hpp"
+#include "attn/cpu/simd.hpp"
+
+namespace attn::detail::cpu {
+
+/// The layout for many queries: they lie in the SIMD lanes. K and V are then read where they are, one
+/// broadcast at a time, the softmax needs no step across lanes, and both products are the same register
+/// block.
+struct Wide {
+  static constexpr int kStripRows = kLanes;
+
+  /// A block of 6 x kStrips accumulators, its kStrips operands and a broadcast fill 15 of 16 registers, or 29
+  /// of 32, and load once for every 1.5 or 2.4 multiply-adds.
+  static constexpr int kStrips = kIsa.registers == 32 ? 4 : 2;
+  static constexpr int kBlockHeight = 6;
+  static constexpr int kRows = kStrips * kStripRows;
+
+  /// A tile is used by many panels, so the hardware's prefetching is enough.
+  static constexpr bool kLooksAhead = false;
+
+  /// A panel's matrices are [channel or key][row].
+  static constexpr int kInterleave = kRows;
+  static constexpr int padded(int dim) { return dim; }
+
+  /// Broadcasts cannot widen, so 16-bit tiles are copied.
+  template <class T>
+  static constexpr bool reads_in_place(int /*dim*/) {
+    return std::same_as<T, float>;
+  }
+
+  /// Calls `finish(row, strip, sum)` with the sum over i of a(row, i) * b[i][strip], for `Height` rows.
+  template <int Height, class A, class Finish>
+  ATTN_DETAIL_INLINE static void block(int first, const A& a, const float* b, int depth,
+                                       const Finish& finish) {
+    Floats sums[Height * kStrips];
+    ATTN_DETAIL_UNROLL
+    for (int n = 0; n < Height * kStrips; ++n) sums[n] = Floats{};
+    for (std::int64_t i = 0; i < depth; ++i, b += kRows) {
+      ATTN_DETAIL_UNROLL
+      for (int n = 0; n < Height * kStrips; ++n) {
+        sums[n] =
+            fma(splat(a(std::int64_t{first} + n / kStrips, i)), load(b + n % kStrips * kLanes), sums[n]);
+      }
+    }
+    ATTN_DETAIL_UNROLL
+    for (int n = 0; n < Height * kStrips; ++n) finish(first + n / kStrips, n % kStrips, sums[n]);
+  }
+
+  template <class A, class Finish>
+  ATTN_DETAIL_INLINE static void product(int height, const A& a, const float* b, int depth,
+                                         const Finish& finish) {
+    int row = 0;
+    // Blocks lower than 4 cannot hide the multiply-add's latency, so 8 rows go as 4 + 4.
+    for (; row + kBlockHeight <= height && height - row != 8; row += kBlockHeight) {
+      block<kBlockHeight>(row, a, b, depth, finish);
+    }
+    for (; row + 4 <= height; row += 4) block<4>(row, a, b, depth, finish);
+    for (; row < height; ++row) block<1>(row, a, b, depth, finish);
+  }
+
+  [[gnu::noinline]] static void dot(const float* queries, const float* const* keys, int count, int dim,
+                                    float* logits) {
+    product(
+        count, [keys](std::int64_t key, std::int64_t c) { return keys[key][c]; }, queries, dim,
+        [logits](int key, int strip, Floats sum) {
+          store(logits + key * kRows + strip * kLanes, flag_overflow(sum));
+        });
+  }
+
+  template <class T>
+  static void dot(const float* queries, int /*strips*/, const Rows<T>& keys, int count, int dim,
+                  float* logits, Lookahead& /*ahead*/) {
+    dot(queries, keys.floats, count, dim, logits);
+  }
+
+  /// Calls `visit(offset into the logits, site)` in loops that the compiler vectorises with the policy
+  /// inlined.
+  template <class Visit>
+  ATTN_DETAIL_INLINE static void for_each_site(const PanelSites<Wide>& panel, const TileSites& tile,
+                                               int count, const Visit& visit) {
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const TileBounds head = panel.bounds[strip];
+      const std::int32_t* const q_pos = panel.q_pos + strip * kLanes;
+      const std::int32_t* const q_index = panel.q_index + strip * kLanes;
+      for (int key = 0; key < count; ++key) {
+        const std::int32_t k_pos = tile.k_pos[key];
+        const std::int32_t k_index = tile.k_index[key];
+        const std::int64_t offset = key * kRows + strip * kLanes;
+        ATTN_DETAIL_INDEPENDENT
+        for (int lane = 0; lane < kLanes; ++lane) {
+          visit(offset + lane,
+                Site{head.batch, head.head, head.kv_head, q_pos[lane], k_pos, q_index[lane], k_index});
+        }
+      }
+    }
+  }
+
+  /// One past the last key that any row sees.
+  static int reach(const std::int32_t* visible, int /*strips*/, int count) {
+    for (; count > 0; --count) {
+      std::int32_t any = 0;
+      for (int row = 0; row < kRows; ++row) any |= visible[(count - 1) * kRows + row];
+      if (any != 0) break;
+    }
+    return count;
+  }
+
+  static void hide(float* logits, const std::int32_t* visible, int /*strips*/, int count) {
+    for (int i = 0; i < count * kRows; i += kLanes) {
+      store(logits + i, load_as<Ints>(visible + i) != 0 ? load(logits + i) : splat(-kInfinity<float>));
+    }
+  }
+
+  /// Turns logits into weights against the new peak, and gives the factor by which older sums shrink.
+  [[gnu::noinline]] static void weigh(float* logits, int /*strips*/, int count, Softmax state,
+                                      float* shrink) {
+    Floats peak[kStrips];
+    Floats total[kStrips];
+    ATTN_DETAIL_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      peak[strip] = load(state.peak + strip * kLanes);
+      total[strip] = Floats{};
+    }
+    for (const float* key = logits; key < logits + count * kRows; key += kRows) {
+      ATTN_DETAIL_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip)
+        peak[strip] = max(load(key + strip * kLanes), peak[strip]);
+    }
+    for (float* key = logits; key < logits + count * kRows; key += kRows) {
+      ATTN_DETAIL_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip) {
+        const Floats weight = exp(load(key + strip * kLanes) - peak[strip]);
+        store(key + strip * kLanes, weight);
+        total[strip] += weight;
+      }
+    }
+    ATTN_DETAIL_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const int row = strip * kLanes;
+      const Floats factor = exp(load(state.peak + row) - peak[strip]);
+      store(shrink + row, factor);
+      store(state.total + row, fma(load(state.total + row), factor, total[strip]));
+      store(state.peak + row, peak[strip]);
+    }
+  }
+
+  /// sums = sums * shrink + weights . values. The tile is summed from zero first, which rounds far less.
+  [[gnu::noinline]] static void gather(const float* weights, const float* const* values, int count, int dim,
+                                       const float* shrink, float* sums) {
+    product(
+        dim, [values](std::int64_t c, std::int64_t key) { return values[key][c]; }, weights, count,
+        [shrink, sums](int c, int strip, Floats sum) {
+          float* const at = sums + c * kRows + strip * kLanes;
+          store(at, fma(load(at), load(shrink + strip * kLanes), sum));
+        });
+  }
+
+  template <class T>
+  static void gather(const float* weights, int /*strips*/, const Rows<T>& values, int count, int dim,
+                     const float* shrink, float* sums, Lookahead& /*ahead*/) {
+    gather(weights, values.floats, count, dim, shrink, sums);
+  }
+
+  /// Adds exp(logit - lse) to each key's mass. Rows whose `lse` is infinity add nothing.
+  [[gnu::noinline]] static void add_mass(const float* logits, int /*strips*/, int count, const float* lse,
+                                         double* mass) {
+    for (int key = 0; key < count; ++key) {
+      Floats sum{};
+      ATTN_DETAIL_UNROLL
+      for (int row = 0; row < kRows; row += kLanes)
+        sum += weight_from(load(logits + key * kRows + row), load(lse + row));
+      mass[key] += sum_lanes(sum);
+    }
+  }
+};
+
+}  // namespace attn::detail::cpu
