@@ -1,0 +1,299 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <utility>
+
+#include "attn/cache/needs.hpp"
+#include "attn/cache/storage.hpp"
+#include "attn/core/source.hpp"
+#include "attn/ops/encode.hpp"
+#include "attn/ops/key_mass.hpp"
+
+namespace attn {
+
+namespace detail {
+
+template <class T, class Space>
+struct DenseCacheSource : DenseSource<T, Space> {
+  KeyEncoding encoding;
+  std::int32_t seen;
+
+  ATTN_HD std::int32_t end_position(Head /*head*/) const { return seen; }
+
+  /// A cache is in time order, so the ends are the bounds.
+  ATTN_HD Range position_range(Head head, Range indices) const {
+    return {this->position(head, indices.min), this->position(head, indices.max)};
+  }
+};
+
+}  // namespace detail
+
+/// The keys and values of one layer: contiguous rows per KV head, in time order, with their text positions.
+///
+/// Each step is `append`, then `attend` with the cache in place of k and v, then `observe` if a scorer needs
+/// it; `attn::Attention` does all three. The first `append` fixes the shape and the position encoder. A call
+/// that throws changes nothing. Copies are deep, and views last until the next change.
+template <Element T, class MemorySpace = Host>
+class DenseCache {
+ public:
+  using Value = T;
+  using Space = MemorySpace;
+
+  explicit DenseCache(const Needs& needs = {}) {
+    if (needs.queries < (needs.recent_mass ? 1 : 0)) {
+      detail::fail<ArgumentError>("cache: Needs::queries is ", needs.queries,
+                                  "; expected 0 or more, and at least 1 with recent_mass");
+    }
+    now_.needs = needs;
+  }
+
+  DenseCache(const DenseCache& other) : now_(other.now_) {
+    // Only these three are written in place; the other columns are replaced whole.
+    now_.keys = now_.keys.clone();
+    now_.values = now_.values.clone();
+    now_.positions = now_.positions.clone();
+  }
+
+  DenseCache(DenseCache&& other) noexcept : now_(std::exchange(other.now_, {})) {}
+
+  DenseCache& operator=(DenseCache other) noexcept {
+    std::swap(now_, other.now_);
+    return *this;
+  }
+
+  ~DenseCache() = default;
+
+  /// Tokens held, per head.
+  std::int64_t size() const { return now_.size; }
+
+  /// Tokens ever appended, which is the next token's position.
+  std::int64_t seen() const { return now_.seen; }
+
+  const Needs& needs() const { return now_.needs; }
+
+  /// [batch, kv_heads, size, dim], as stored: rotated, unless the cache was made with `within_cache`.
+  View<const T, Space> keys() const { return now_.keys.first(size()); }
+  View<const T, Space> values() const { return now_.values.first(size()); }
+
+  /// [batch, kv_heads, size]. `mass` and `state` are absent unless needed.
+  View<const std::int32_t, Space> positions() const { return now_.positions.first(size()); }
+  View<const Real<T>, Space> mass() const { return now_.mass.view(); }
+  View<const float, Space> state() const { return now_.state.view(); }
+
+  /// The latest queries, unrotated: [batch, heads, at most needs().queries, dim].
+  View<const T, Space> queries() const { return now_.queries.view(); }
+
+  /// False between an `append` and its `observe`, if the cache records anything of queries.
+  bool observed() const { return now_.observed == now_.seen || !(needs().mass || needs().queries > 0); }
+
+  CacheBytes bytes() const {
+    const std::int64_t capacity = std::max<std::int64_t>(1, now_.keys.view().extent(2));
+    const std::int64_t pair = (now_.keys.bytes() + now_.values.bytes()) / capacity;
+    const std::int64_t position = now_.positions.bytes() / capacity;
+    return {.payload = pair * size(),
+            .bookkeeping = position * size() + now_.mass.bytes() + now_.state.bytes() + now_.queries.bytes(),
+            .reserved = (pair + position) * (capacity - size())};
+  }
+
+  detail::DenseCacheSource<T, Space> source() const {
+    if (!now_.keys.given())
+      detail::fail<ArgumentError>("cache: it is new and has no shape; expected an append first");
+    return {{.keys = keys(), .values = values(), .positions = {positions()}},
+            {now_.is_rotated ? now_.rotation : 0, needs().within_cache},
+            static_cast<std::int32_t>(seen())};
+  }
+
+  /// Adds unrotated keys and their values, [batch, kv_heads, tokens, dim], at the next positions.
+  template <Backend B, class S, TensorLike K, TensorLike V>
+  void append(const B& backend, const S& spec, const K& k, const V& v) {
+    static_assert(std::same_as<typename K::Value, T> && std::same_as<typename V::Value, T>,
+                  "attn: k and v must have the cache's element type; convert with attn::cast");
+    const auto& rotation = spec.parts().rotation;
+    detail::check_keys_and_values("append", k.shape(), v.shape());
+    detail::check_pairing("append", rotation.pairing(), k.extent(3));
+    const std::int64_t tokens = k.extent(2);
+    const std::int32_t first = detail::checked_start("append", "the next position", seen(), tokens);
+
+    State next = with_room(backend, k.shape(), v.shape(), detail::fingerprint(rotation));
+    const auto new_keys = next.keys.view().slice(2, size(), tokens);
+    detail::copy(backend, detail::read_only(k), new_keys);
+    detail::copy(backend, detail::read_only(v), next.values.view().slice(2, size(), tokens));
+    if (next.is_rotated) detail::rotate_tensor(backend, rotation, new_keys, {.first = first});
+    const auto numbers = next.positions.view().slice(2, size(), tokens);
+    backend.for_each(numbers.size(), 1, [=] ATTN_HD(std::int64_t i) {
+      detail::row_start(numbers, i / tokens)[i % tokens] = first + static_cast<std::int32_t>(i % tokens);
+    });
+
+    next.size += tokens;
+    next.seen += tokens;
+    const Shape per_token{k.extent(0), k.extent(1), next.size};
+    if (needs().mass) next.mass = now_.mass.extended(backend, size(), per_token);
+    if (needs().state) next.state = now_.state.extended(backend, size(), per_token);
+    now_ = std::move(next);
+  }
+
+  /// Records what `needs()` asks of the latest tokens' queries. `lse` comes from their `attend` on this
+  /// cache.
+  template <Backend B, class S, TensorLike Q, TensorLike L>
+  void observe(const B& backend, const S& spec, const Q& q, const L& lse) {
+    State next = now_;
+    if (needs().mass) {
+      auto sum = key_mass(backend, spec, q, *this, lse);
+      backend.for_each(sum.size(), 1,
+                       [to = sum.data(), from = mass().data()] ATTN_HD(std::int64_t i) { to[i] += from[i]; });
+      next.mass = std::move(sum);
+    }
+    if (needs().queries > 0) next.queries = latest_queries(backend, detail::read_only(q));
+    next.observed = seen();
+    now_ = std::move(next);
+  }
+
+  /// Keeps the tokens at `indices`, [batch, kv_heads, kept] and rising, and frees the others' memory.
+  template <Backend B>
+  void keep(const B& backend, View<const std::int32_t, Space> indices) {
+    check_indices(indices);
+    State next = now_;
+    next.keys = now_.keys.gathered(backend, indices);
+    next.values = now_.values.gathered(backend, indices);
+    next.positions = now_.positions.gathered(backend, indices);
+    next.mass = now_.mass.gathered(backend, indices);
+    next.state = now_.state.gathered(backend, indices);
+    next.size = indices.extent(2);
+    now_ = std::move(next);
+  }
+
+  /// Frees the room that was reserved for tokens to come.
+  template <Backend B>
+  void shrink_to_fit(const B& backend) {
+    if (bytes().reserved > 0) now_ = resized(backend, keys().shape(), values().shape(), size());
+  }
+
+  /// Stops recording what `remaining` does not need, and frees it.
+  void narrow(const Needs& remaining) {
+    check_records("narrow", remaining);
+    if (!remaining.mass) now_.mass = {};
+    if (!remaining.state) now_.state = {};
+    if (remaining.queries == 0) now_.queries = {};
+    now_.needs = remaining;
+  }
+
+  /// Throws unless the cache has been recording all of `wanted`.
+  void check_records(const char* operation, const Needs& wanted) const {
+    const char* missing = nullptr;
+    if (wanted.mass && !needs().mass) missing = "mass";
+    if (wanted.queries > needs().queries) missing = "that many queries";
+    if (wanted.state && !needs().state) missing = "state";
+    if (wanted.within_cache && !needs().within_cache) missing = "within_cache";
+    if (missing != nullptr) {
+      detail::fail<ArgumentError>(operation, ": the cache was made without ", missing,
+                                  "; expected one made with the scorer's needs()");
+    }
+  }
+
+  /// The per-token state, to be changed.
+  View<float, Space> edit_state() {
+    now_.state = now_.state.clone();
+    return now_.state.view();
+  }
+
+  /// Undoes every later change when it goes out of scope, unless its `commit()` was called. It copies no
+  /// tokens.
+  auto transaction() { return detail::Undo<State>(now_); }
+
+ private:
+  template <class Item>
+  using Column = detail::Column<Item, Space>;
+
+  struct State {
+    Needs needs;
+    Column<T> keys;
+    Column<T> values;
+    Column<std::int32_t> positions;
+    Column<Real<T>> mass;
+    Column<float> state;
+    Column<T> queries;
+    std::int64_t size = 0;
+    std::int64_t seen = 0;
+    std::int64_t observed = 0;   ///< `seen` at the last `observe`
+    std::uint64_t rotation = 0;  ///< the fingerprint of the first append's
+    bool is_rotated = false;
+  };
+
+  /// The present state with room for k and v after its tokens. Writing there leaves the present state intact.
+  template <class B>
+  State with_room(const B& backend, const Shape& k, const Shape& v, std::uint64_t rotation) const {
+    if (!now_.keys.given()) {
+      State first = resized(backend, k, v, k[2]);
+      first.rotation = rotation;
+      first.is_rotated = !needs().within_cache;
+      return first;
+    }
+    const Shape held = now_.keys.view().shape();
+    detail::check_shape("append", "k", k, {held[0], held[1], k[2], held[3]});
+    detail::check_shape("append", "v", v, {held[0], held[1], k[2], values().extent(3)});
+    detail::check_same_rotation("append", now_.rotation, rotation);
+    return size() + k[2] <= held[2] ? now_ : resized(backend, k, v, std::max(size() + k[2], 2 * held[2]));
+  }
+
+  template <class B>
+  State resized(const B& backend, const Shape& k, const Shape& v, std::int64_t capacity) const {
+    State next = now_;
+    next.keys = now_.keys.extended(backend, size(), {k[0], k[1], capacity, k[3]});
+    next.values = now_.values.extended(backend, size(), {k[0], k[1], capacity, v[3]});
+    next.positions = now_.positions.extended(backend, size(), {k[0], k[1], capacity});
+    return next;
+  }
+
+  template <class B>
+  Tensor<T, Space> latest_queries(const B& backend, View<const T, Space> q) const {
+    detail::checked_problem("observe", q.shape(), source().shape());
+    const View<const T, Space> older = queries();
+    const bool continues = older.given() && now_.observed + q.extent(2) == seen();
+    if (continues)
+      detail::check_shape("observe", "q", q.shape(),
+                          {q.extent(0), older.extent(1), q.extent(2), q.extent(3)});
+    const std::int64_t fresh = std::min(q.extent(2), needs().queries);
+    const std::int64_t carried = continues ? std::min(older.extent(2), needs().queries - fresh) : 0;
+    Tensor<T, Space> latest({q.extent(0), q.extent(1), carried + fresh, q.extent(3)},
+                            detail::Uninitialised{});
+    if (carried > 0) {
+      detail::copy(backend, older.slice(2, older.extent(2) - carried, carried),
+                   latest.view().slice(2, 0, carried));
+    }
+    detail::copy(backend, q.slice(2, q.extent(2) - fresh, fresh), latest.view().slice(2, carried, fresh));
+    return latest;
+  }
+
+  void check_indices(View<const std::int32_t, Space> indices) const {
+    const SourceShape held = source().shape();
+    detail::check_shape("keep", "indices", indices.shape(), {held.batch, held.kv_heads, indices.extent(2)});
+    for (std::int64_t head = 0; std::same_as<Space, Host> && head < held.batch * held.kv_heads; ++head) {
+      std::int32_t before = -1;
+      for (std::int64_t i = 0; i < indices.extent(2); ++i) {
+        const std::int32_t index = *indices.at(head / held.kv_heads, head % held.kv_heads, i);
+        if (index <= before || index >= size()) {
+          detail::fail<ArgumentError>("keep: indices holds ", index, " at place ", i,
+                                      "; expected rising indices below the cache's ", size(), " tokens");
+        }
+        before = index;
+      }
+    }
+  }
+
+  State now_;
+};
+
+namespace cache {
+
+/// Asks a layer for a `DenseCache`.
+struct Dense {
+  template <class T, class Space>
+  DenseCache<T, Space> make(const Needs& needs) const {
+    return DenseCache<T, Space>(needs);
+  }
+};
+
+}  // namespace cache
+}  // namespace attn

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+
+#include "attn/cache/needs.hpp"
+#include "attn/ops/attend.hpp"
+#include "attn/ops/encode.hpp"
+#include "attn/ops/key_mass.hpp"
+#include "attn/select/budget.hpp"
+#include "attn/select/token.hpp"
+#include "attn/select/top_k.hpp"
+
+// A scorer is `float operator()(const auto& token) const`, and higher scores survive. It may add:
+//   Needs needs() const                          what it reads beyond keys, values and positions
+//   Protected protect(std::int64_t budget) const tokens that survive whatever their scores
+//   bool spares(std::int32_t layer) const        layers that stay whole
+//   bool evicts_first() const                    a decoded token competes for a place before it attends
+
+namespace attn {
+
+namespace detail {
+
+template <class Scorer>
+select::Protected protection(const Scorer& scorer, std::int64_t budget) {
+  if constexpr (requires { scorer.protect(budget); }) {
+    return scorer.protect(budget);
+  } else {
+    return {};
+  }
+}
+
+template <class Scorer>
+bool spares(const Scorer& scorer, std::optional<std::int32_t> layer) {
+  if constexpr (requires { scorer.spares(*layer); }) {
+    return layer && scorer.spares(*layer);
+  } else {
+    return false;
+  }
+}
+
+}  // namespace detail
+
+namespace select {
+
+/// What a cache must record for this scorer.
+template <class Scorer>
+Needs needs_of(const Scorer& scorer) {
+  if constexpr (requires { scorer.needs(); }) {
+    return scorer.needs();
+  } else {
+    static_assert(
+        !requires(Scorer changeable) { changeable.needs(); }, "attn: a scorer's needs() must be const");
+    return {};
+  }
+}
+
+/// Every cached token's score, [batch, kv_heads, tokens]. `spec` is the one that the cache is attended with.
+template <Backend B, class S, class Cache, class Scorer>
+auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, std::int32_t layer = 0) {
+  using T = typename Cache::Value;
+  using Space = typename B::Space;
+  const Needs needs = needs_of(scorer);
+  cache.check_records("evict", needs);
+  if ((needs.mass || needs.queries > 0) && !cache.observed()) {
+    detail::fail<ArgumentError>(
+        "evict: the cache has not seen its latest tokens' queries; expected observe() first");
+  }
+  const auto source = cache.source();
+  const SourceShape shape = source.shape();
+  const auto& rotation = spec.parts().rotation;
+  if (source.encoding.rotation != 0) {
+    detail::check_same_rotation("evict", source.encoding.rotation, detail::fingerprint(rotation));
+  }
+  const Problem problem{shape.batch, shape.kv_heads, shape.kv_heads, 0,
+                        shape.keys,  shape.dim,      shape.value_dim};
+  const auto bound = detail::bind_policy(rotation, backend, problem);
+  detail::Evidence<std::remove_const_t<decltype(source)>, std::remove_const_t<decltype(bound)>> evidence{
+      .source = source, .shape = shape, .rotation = bound, .layer = layer};
+
+  auto change = cache.transaction();
+  if (needs.mass) evidence.mass = cache.mass();
+  if (needs.state) evidence.state = cache.edit_state();
+  Tensor<T, Space> rotated_queries;
+  Tensor<Real<T>, Space> recent_mass;
+  if (needs.queries > 0 && cache.queries().given()) {
+    const std::int64_t count = std::min(needs.queries, cache.queries().extent(2));
+    evidence.queries = cache.queries().slice(2, cache.queries().extent(2) - count, count);
+    const std::int64_t end = source.encoding.within_cache ? cache.size() : cache.seen();
+    rotated_queries = cast<T>(backend, evidence.queries);
+    detail::rotate_tensor(backend, rotation, rotated_queries.view(),
+                          {.first = static_cast<std::int32_t>(end - count)});
+    evidence.rotated_queries = rotated_queries;
+    if (needs.recent_mass) {
+      // The softmax is made anew, since an earlier eviction may have changed its denominator.
+      recent_mass = key_mass(backend, spec, evidence.queries, cache,
+                             attend(backend, spec, evidence.queries, cache).lse);
+      evidence.recent_mass = recent_mass;
+    }
+  }
+
+  static_assert(std::is_invocable_r_v<float, const Scorer&, Token<decltype(evidence)>>,
+                "attn: a scorer needs `float operator()(const auto& token) const`; mind the const");
+  Tensor<float, Space> scores({shape.batch, shape.kv_heads, shape.keys}, detail::Uninitialised{});
+  backend.for_each(scores.size(), shape.dim, [=, out = scores.data()] ATTN_HD(std::int64_t i) {
+    const Head head{static_cast<std::int32_t>(i / shape.keys / shape.kv_heads),
+                    static_cast<std::int32_t>(i / shape.keys % shape.kv_heads)};
+    out[i] = static_cast<float>(scorer(Token(evidence, head, static_cast<std::int32_t>(i % shape.keys))));
+  });
+  change.commit();
+  return scores;
+}
+
+/// Shrinks each head of a cache to the budget: its protected tokens and the best scored of the others.
+/// `layer` is the cache's place in a model, for scorers that treat layers differently. On an error nothing
+/// changes.
+template <Backend B, class S, class Cache, class Scorer, Budget Limit>
+void evict(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, const Limit& budget,
+           std::optional<std::int32_t> layer = {}) {
+  const std::int64_t kept = budget.tokens(cache.size());
+  if (kept >= cache.size() || detail::spares(scorer, layer)) return;
+  const Protected safe = detail::protection(scorer, kept);
+  detail::check_budget("evict", cache.size(), kept, safe);
+  auto change = cache.transaction();
+  const auto scores = select::score(backend, spec, cache, scorer, layer.value_or(0));
+  const auto survivors = top_k(backend, scores, kept, safe);
+  cache.keep(backend, survivors);
+  change.commit();
+}
+
+}  // namespace select
+}  // namespace attn
