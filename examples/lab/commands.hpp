@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+// attn-lab's commands and their settings. main.cpp fills these from the flags.
+
+/// Whether a beginning-of-sequence token goes before the text.
+enum class Bos : std::uint8_t {
+  Auto,    ///< if the tokenizer's own template adds one, as transformers does
+  Always,  ///< if the model has one
+  Never,
+};
+
+struct CommonFlags {
+  std::optional<std::string> model;
+  std::optional<std::string> text;
+  int threads = 0;
+  bool json = false;
+};
+
+struct GenerateFlags {
+  std::optional<std::string> prompt;
+  std::int64_t max_tokens = 64;
+  Bos bos = Bos::Auto;
+};
+
+struct PerplexityFlags {
+  std::int64_t context = 1024;
+  Bos bos = Bos::Auto;
+};
+
+struct EvictFlags {
+  std::int64_t context = 512;
+  std::int64_t continuation = 64;
+  std::int64_t samples = 8;
+  std::vector<std::string> methods = {"h2o", "snapkv", "l2", "streaming", "random"};
+  std::vector<double> keep = {0.1, 0.2, 0.5};
+  std::int32_t window = 32;
+  std::int32_t sinks = 4;
+  std::uint64_t seed = 0;
+  Bos bos = Bos::Always;
+  std::optional<std::string> svg;
+};
+
+void run_tokenize(const CommonFlags& common);
+void run_generate(const CommonFlags& common, const GenerateFlags& flags);
+void run_perplexity(const CommonFlags& common, const PerplexityFlags& flags);
+void run_evict(const CommonFlags& common, const EvictFlags& flags);
+void run_demo(const CommonFlags& common, const EvictFlags& flags);

@@ -1,0 +1,205 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "attn/lab/decoder.hpp"
+#include "attn/lab/inference.hpp"
+#include "attn/lab/statistics.hpp"
+
+namespace attn::lab {
+
+/// A named scorer with its type erased, so that a list of them can be chosen at run time.
+template <Backend B = Cpu>
+class EvictionMethod {
+ public:
+  using Cache = typename Decoder<B>::Cache;
+
+  /// A scorer with a member `seed` gets a fresh draw for each sample.
+  template <class Scorer>
+  EvictionMethod(std::string name, Scorer scorer)
+      : name_(std::move(name)),
+        needs_(select::needs_of(scorer)),
+        protect_([scorer](std::int64_t budget) { return attn::detail::protection(scorer, budget); }),
+        evict_([scorer](const Decoder<B>& model, Cache& cache, double keep, std::uint64_t sample) {
+          Scorer drawn = scorer;
+          if constexpr (requires { drawn.seed = sample; }) {
+            drawn.seed = static_cast<decltype(drawn.seed)>(attn::detail::hash(drawn.seed, sample));
+          }
+          model.evict(cache, drawn, select::Share{keep});
+        }) {}
+
+  const std::string& name() const { return name_; }
+  const Needs& needs() const { return needs_; }
+
+  /// Throws if this share of the tokens cannot hold those that the method protects.
+  void check(std::int64_t tokens, double keep) const {
+    const std::int64_t budget = select::Share{keep}.tokens(tokens);
+    attn::detail::check_budget(detail::join(name_, " at keep ", keep).c_str(), tokens, budget,
+                               protect_(budget));
+  }
+
+  void evict(const Decoder<B>& model, Cache& cache, double keep, std::uint64_t sample) const {
+    evict_(model, cache, keep, sample);
+  }
+
+ private:
+  std::string name_;
+  Needs needs_;
+  std::function<select::Protected(std::int64_t)> protect_;
+  std::function<void(const Decoder<B>&, Cache&, double, std::uint64_t)> evict_;
+};
+
+struct EvictionSettings {
+  std::int64_t context = 512;      ///< tokens in the cache when it is evicted, `bos` included
+  std::int64_t continuation = 64;  ///< tokens fed and measured after that
+  std::int64_t samples = 8;        ///< passages, spread evenly over the text
+  std::vector<double> keep = {0.2, 0.5};
+  std::optional<std::int32_t> bos = {};  ///< put before each passage
+  std::uint64_t seed = 0;                ///< of the bootstrap
+
+  /// How many tokens of the text one sample takes.
+  std::int64_t passage() const { return context + continuation - (bos ? 1 : 0); }
+};
+
+struct EvictionRow {
+  std::string method;
+  double keep = 0;
+  Interval kl;      ///< KL(full || evicted) in nats per token, with a paired bootstrap over samples
+  double top1 = 0;  ///< how often the likeliest token is the full cache's
+  CacheBytes cache;
+  CacheBytes full_cache;
+};
+
+namespace detail {
+
+/// Readies a cache for decoding: frees spare room and what was recorded for scoring. Returns what it then
+/// holds.
+template <class B>
+CacheBytes settle(const Decoder<B>& model, typename Decoder<B>::Cache& cache, bool within_cache) {
+  CacheBytes bytes;
+  for (auto& layer : cache) {
+    layer.narrow({.within_cache = within_cache});
+    layer.shrink_to_fit(model.backend());
+    bytes += layer.bytes();
+  }
+  return bytes;
+}
+
+struct Agreement {
+  double kl = 0;
+  double top1 = 0;
+};
+
+inline Agreement compare_logits(const Tensor<float>& full, const Tensor<float>& evicted, const Cpu& host) {
+  std::vector<Agreement> rows(static_cast<std::size_t>(full.extent(0)));
+  host.for_each(full.extent(0), 16 * full.extent(1), [&](std::int64_t row) {
+    const auto p = logit_row(full, row);
+    const auto q = logit_row(evicted, row);
+    rows[static_cast<std::size_t>(row)] = {kl_divergence(p, q), likeliest(p) == likeliest(q) ? 1.0 : 0.0};
+  });
+  Agreement sum;
+  for (const Agreement& row : rows) sum = {sum.kl + row.kl, sum.top1 + row.top1};
+  return {sum.kl / static_cast<double>(rows.size()), sum.top1 / static_cast<double>(rows.size())};
+}
+
+/// The threads that host-side statistics may use beside this backend.
+template <class B>
+Cpu host_threads(const B& backend) {
+  if constexpr (std::same_as<B, Cpu>) {
+    return backend;
+  } else {
+    return {};
+  }
+}
+
+inline std::vector<std::int32_t> sample_passage(std::span<const std::int32_t> text,
+                                                const EvictionSettings& settings, std::int64_t sample) {
+  const std::int64_t slack = std::ssize(text) - settings.passage();
+  const auto first = text.begin() + (sample == 0 ? 0 : slack * sample / (settings.samples - 1));
+  std::vector<std::int32_t> ids;
+  if (settings.bos) ids.push_back(*settings.bos);
+  ids.insert(ids.end(), first, first + settings.passage());
+  return ids;
+}
+
+template <class B>
+void check_sweep(const Decoder<B>& model, std::int64_t text_tokens,
+                 const std::vector<EvictionMethod<B>>& methods, const EvictionSettings& settings) {
+  for (const auto& [name, value] : {std::pair{"context", settings.context},
+                                    {"continuation", settings.continuation},
+                                    {"samples", settings.samples}}) {
+    if (value < 1 || value > attn::detail::kPositionLimit) {
+      fail<ArgumentError>("evict: ", name, " is ", value, "; expected 1 to ", attn::detail::kPositionLimit);
+    }
+  }
+  model.check_length(settings.context + settings.continuation);
+  // Identical passages would narrow the interval and add no evidence.
+  const std::int64_t needed = settings.passage() + settings.samples - 1;
+  if (text_tokens < needed) {
+    fail<ArgumentError>("evict: the text has ", text_tokens, " tokens; expected at least ", needed, " for ",
+                        settings.samples, " samples with a context of ", settings.context,
+                        " and a continuation of ", settings.continuation);
+  }
+  for (const EvictionMethod<B>& method : methods) {
+    for (const double keep : settings.keep) method.check(settings.context, keep);
+  }
+}
+
+}  // namespace detail
+
+/// What each method and budget costs a model. Each sample is prefilled once and evicted once per row; then
+/// the same continuation goes through the full and the evicted cache, and only its tokens are compared.
+template <class B>
+std::vector<EvictionRow> compare_eviction(const Decoder<B>& model, std::span<const std::int32_t> text,
+                                          const std::vector<EvictionMethod<B>>& methods,
+                                          const EvictionSettings& settings, const Progress& progress = {}) {
+  detail::check_sweep(model, std::ssize(text), methods, settings);
+  Needs needs;
+  std::vector<EvictionRow> rows;
+  for (const EvictionMethod<B>& method : methods) {
+    needs = needs | method.needs();
+    for (const double keep : settings.keep) rows.push_back({method.name(), keep, {}, 0, {}, {}});
+  }
+
+  std::vector<std::vector<double>> divergences(rows.size());
+  const std::int64_t steps = settings.samples * std::ssize(rows);
+  for (std::int64_t sample = 0; sample < settings.samples; ++sample) {
+    const std::vector<std::int32_t> ids = detail::sample_passage(text, settings, sample);
+    const auto continuation = std::span(ids).last(static_cast<std::size_t>(settings.continuation));
+    auto prefilled = model.cache(needs);
+    prefill(model, std::span(ids).first(static_cast<std::size_t>(settings.context)), prefilled);
+
+    auto cache = prefilled;
+    const CacheBytes full_bytes = detail::settle(model, cache, false);
+    const Tensor<float> full = model(continuation, cache);
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      const EvictionMethod<B>& method = methods[row / settings.keep.size()];
+      cache = prefilled;
+      for (auto& layer : cache) layer.narrow(method.needs());
+      method.evict(model, cache, rows[row].keep, static_cast<std::uint64_t>(sample));
+      rows[row].cache = detail::settle(model, cache, method.needs().within_cache);
+      rows[row].full_cache = full_bytes;
+      const auto agreement =
+          detail::compare_logits(full, model(continuation, cache), detail::host_threads(model.backend()));
+      divergences[row].push_back(agreement.kl);
+      rows[row].top1 += agreement.top1;
+      if (progress)
+        progress("evicting", sample * std::ssize(rows) + static_cast<std::int64_t>(row) + 1, steps);
+    }
+  }
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    rows[row].kl = bootstrap_mean(divergences[row], settings.seed);
+    rows[row].top1 /= static_cast<double>(settings.samples);
+  }
+  return rows;
+}
+
+}  // namespace attn::lab
