@@ -22,6 +22,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   attn_add_isa_test(x86-64 FLAGS -march=x86-64)
   attn_add_isa_test(avx2 FLAGS -march=x86-64-v3 NEEDS avx2 fma bmi2)
   attn_add_isa_test(avx512 FLAGS -march=x86-64-v4 NEEDS avx512f avx512bw avx512cd avx512dq avx512vl)
+  # AVX-512's tile shapes on narrower registers, so that they run where the instructions cannot.
+  attn_add_isa_test(16-lanes FLAGS -DATTN_DETAIL_WIDE_LANES -Wno-psabi)
 else()
   attn_add_isa_test(${CMAKE_SYSTEM_PROCESSOR})
 endif()

@@ -11,7 +11,7 @@ template <class Kind, class Call>
 void check_error_line(const Call& call, std::initializer_list<std::string_view> parts) {
   std::string message = "(nothing was thrown)";
   try {
-    call();
+    static_cast<void>(call());
   } catch (const Kind& error) {
     message = error.what();
   }

@@ -34,7 +34,7 @@ class AttendWorker {
 
   void sum_segment(Range keys, const SegmentSums<Layout>& sums) {
     sums.clear();
-    sweep_.run(keys, true, [&](const Logits& logits) { add_tile(logits, sums[logits.panel]); });
+    sweep_.run(keys, [&](const Logits& logits) { add_tile(logits, sums[logits.panel]); });
   }
 
   template <class Out>
@@ -56,7 +56,7 @@ class AttendWorker {
     Layout::weigh(logits.values, logits.strips, logits.count, state, shrink);
     const bool is_safe = logits.visible == nullptr || tile.values_are_finite();
     Layout::gather(logits.values, logits.strips, is_safe ? tile.values() : tile.finite_values(), logits.count,
-                   value_dim_, shrink, state.sums, sweep_.ahead());
+                   value_dim_, shrink, state.sums, tile.ahead());
     if (!is_safe) add_non_finite(logits, state.sums);
   }
 

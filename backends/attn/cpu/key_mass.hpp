@@ -73,7 +73,7 @@ class KeyMass {
       worker.sweep.select(head, block);
       if (!worker.sweep.may_see(keys)) continue;
       gather_lse(worker, lse);
-      worker.sweep.run(keys, false, [&](const Logits& logits) {
+      worker.sweep.run(keys, [&](const Logits& logits) {
         Layout::add_mass(logits.values, logits.strips, logits.count,
                          worker.lse + logits.panel * Layout::kRows,
                          worker.mass + (worker.sweep.tile().indices().min - first));

@@ -7,6 +7,7 @@
 #include "attn/core/macros.hpp"
 #include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
+#include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
@@ -29,26 +30,40 @@ struct Narrow {
   static constexpr int kInterleave = 1;
   static constexpr int padded(int dim) { return static_cast<int>(round_up(dim, kLanes)); }
 
+  static constexpr bool kCopiesValues = false;
+  static constexpr int copy_stride(int dim) { return padded(dim); }
+
   template <class T>
   static constexpr bool reads_in_place(int dim) {
     return dim % kLanes == 0;
   }
 
-  /// The dot products of `Height` rows with four keys. `out` has a row every `out_stride` floats.
+  /// How often one panel's two products step the look-ahead, per key.
+  static constexpr double steps_per_key(int dim, int value_dim) {
+    const int value_blocks = padded(value_dim) / (kBlockWidth * kLanes);
+    return static_cast<double>(padded(dim)) / (kBlockWidth * kLanes) + value_blocks;
+  }
+
+  /// The dot products of `Height` rows with four keys.
   template <int Height, class T>
   ATTN_DETAIL_INLINE static void dot_block(const float* queries, const T* const* keys, int width, float* out,
-                                           int out_stride) {
+                                           Lookahead& ahead) {
     Floats sums[Height * kBlockWidth];
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * kBlockWidth; ++n) sums[n] = Floats{};
     for (std::int64_t c = 0; c < width; c += kLanes) {
+      ahead.step();
+      Floats query[Height];
+      ATTN_DETAIL_UNROLL
+      for (int row = 0; row < Height; ++row)
+        query[row] = in_register(load(queries + std::int64_t{row} * width + c));
       ATTN_DETAIL_UNROLL
       for (int key = 0; key < kBlockWidth; ++key) {
         const Floats channels = in_register(load(keys[key] + c));
         ATTN_DETAIL_UNROLL
         for (int row = 0; row < Height; ++row) {
           Floats& sum = sums[row * kBlockWidth + key];
-          sum = fma(load(queries + std::int64_t{row} * width + c), channels, sum);
+          sum = fma(query[row], channels, sum);
         }
       }
     }
@@ -56,7 +71,7 @@ struct Narrow {
     for (int row = 0; row < Height; ++row) {
       const int n = row * kBlockWidth;
       const Floats four = flag_overflow(sum_lanes(sums[n], sums[n + 1], sums[n + 2], sums[n + 3]));
-      std::memcpy(out + row * out_stride, &four, kBlockWidth * sizeof(float));
+      std::memcpy(out + row * kTileKeys, &four, kBlockWidth * sizeof(float));
     }
   }
 
@@ -67,10 +82,11 @@ struct Narrow {
     if constexpr (Height > 1) {
       if (rows < Height) return dot<T, Height - 1>(queries, rows, keys, count, width, logits, ahead);
     }
+    Lookahead local = ahead;  // a copy stays in registers
     for (int key = 0; key < padded(count); key += kBlockWidth) {
-      ahead.step();
-      dot_block<Height>(queries, keys + key, width, logits + key, kTileKeys);
+      dot_block<Height>(queries, keys + key, width, logits + key, local);
     }
+    ahead = local;
   }
 
   template <class T>
@@ -141,22 +157,19 @@ struct Narrow {
   ATTN_DETAIL_INLINE static void gather_block(const float* weights, const T* const* values, int count,
                                               int first, int width, const float* shrink, float* out,
                                               Lookahead& ahead) {
-    constexpr int kKeysPerStep = 16;
     Floats sums[Height * Width];
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * Width; ++n) sums[n] = Floats{};
-    for (std::int64_t key = 0; key < count;) {
-      ahead.step();
-      for (const std::int64_t end = std::min<std::int64_t>(key + kKeysPerStep, count); key < end; ++key) {
-        const T* const value = values[key] + first;
+    for (std::int64_t key = 0; key < count; ++key) {
+      if constexpr (Width == kBlockWidth) ahead.step();
+      const T* const value = values[key] + first;
+      ATTN_DETAIL_UNROLL
+      for (int column = 0; column < Width; ++column) {
+        const Floats channels = in_register(load(value + column * kLanes));
         ATTN_DETAIL_UNROLL
-        for (int column = 0; column < Width; ++column) {
-          const Floats channels = in_register(load(value + column * kLanes));
-          ATTN_DETAIL_UNROLL
-          for (int row = 0; row < Height; ++row) {
-            Floats& sum = sums[row * Width + column];
-            sum = fma(splat(weights[row * kTileKeys + key]), channels, sum);
-          }
+        for (int row = 0; row < Height; ++row) {
+          Floats& sum = sums[row * Width + column];
+          sum = fma(splat(weights[row * kTileKeys + key]), channels, sum);
         }
       }
     }
@@ -175,10 +188,12 @@ struct Narrow {
       if (rows < Height)
         return gather<T, Height - 1>(weights, rows, values, count, width, shrink, sums, ahead);
     }
+    Lookahead local = ahead;
     int c = 0;
     for (; c + kBlockWidth * kLanes <= width; c += kBlockWidth * kLanes) {
-      gather_block<Height, kBlockWidth>(weights, values, count, c, width, shrink, sums, ahead);
+      gather_block<Height, kBlockWidth>(weights, values, count, c, width, shrink, sums, local);
     }
+    ahead = local;
     for (; c < width; c += kLanes)
       gather_block<Height, 1>(weights, values, count, c, width, shrink, sums, ahead);
   }

@@ -29,7 +29,7 @@ inline double work(const Problem& p) {
 /// the rounding error at any length, and gives the same bits whether one thread takes all segments or many
 /// share them. The length depends on the head's own key count alone.
 struct Segments {
-  static constexpr std::int64_t kLeastKeys = 1024 / kTileKeys * kTileKeys;
+  static constexpr std::int64_t kLeastKeys = 10 * kTileKeys;
   static constexpr std::int64_t kMost = 128;
 
   explicit Segments(std::int64_t key_count)
@@ -52,11 +52,8 @@ struct Segments {
 /// How the query rows of each KV head, those of its whole group, are cut into blocks of panels.
 template <class Layout>
 struct Blocking {
-#ifndef BR
-#define BR 128
-#endif
   /// A block reads each tile once, so more rows mean less traffic; at 128, its queries and sums still fit L2.
-  static constexpr std::int64_t kMostPanels = BR / Layout::kRows;
+  static constexpr std::int64_t kMostPanels = 128 / Layout::kRows;
 
   /// Wide blocks shrink until there are `wanted` in all. Narrow ones never do: that would read K and V twice.
   Blocking(const Problem& problem, std::int64_t wanted)

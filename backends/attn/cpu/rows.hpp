@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstdint>
 
@@ -10,11 +9,9 @@
 
 namespace attn::detail::cpu {
 
-#ifndef TK
-#define TK 64
-#endif
-/// Keys per tile.
-inline constexpr int kTileKeys = TK;
+/// Keys per tile: whole blocks of 6 and whole vectors of 16. A panel's logits then take 6 or 24 KiB of L1,
+/// and the softmax's fixed costs fall to about 1%.
+inline constexpr int kTileKeys = 96;
 
 /// The rows of one tile of keys or values: where they lie, or widened copies. A pointer per row makes pages,
 /// strides and copies all look alike to the products.
@@ -63,43 +60,5 @@ bool all_finite(const T* const* rows, int count, int dim) {
   }
   return check + sum_lanes(vector_check) == 0;
 }
-
-/// Fetches the next tile a few rows at a time while this one is computed. Decoding reads every byte once, and
-/// would otherwise take turns between waiting for memory and leaving it idle.
-class Lookahead {
- public:
-  /// Each `step()` will fetch `pace` rows.
-  void restart(int pace) {
-    count_ = next_ = 0;
-    pace_ = pace;
-  }
-
-  void add(const void* row, int bytes) {
-    if (row != nullptr) rows_[count_++] = {static_cast<const char*>(row), bytes};
-  }
-
-  ATTN_DETAIL_INLINE void step() {
-    constexpr int kLine = 64;
-    for (const int end = std::min(next_ + pace_, count_); next_ < end; ++next_) {
-      const Row row = rows_[next_];
-#ifndef HINT
-#define HINT 2
-#endif
-      for (int offset = 0; offset < row.bytes; offset += kLine)
-        __builtin_prefetch(row.start + offset, 0, HINT);
-    }
-  }
-
- private:
-  struct Row {
-    const char* start;
-    int bytes;
-  };
-
-  Row rows_[2 * kTileKeys];
-  int count_ = 0;
-  int next_ = 0;
-  int pace_ = 0;
-};
 
 }  // namespace attn::detail::cpu

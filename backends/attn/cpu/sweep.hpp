@@ -66,7 +66,6 @@ class Sweep {
 
   int panels() const { return panels_; }
   Tile<Layout, C>& tile() { return tile_; }
-  Lookahead& ahead() { return ahead_; }
 
   /// Calls `visit(row, site)` for the panel's real queries, leaving out the padding.
   template <class Visit>
@@ -93,13 +92,12 @@ class Sweep {
 
   /// Calls `consume(Logits)` for each tile of `keys` and each panel that sees some of it.
   template <class Consume>
-  void run(Range keys, bool with_values, const Consume& consume) {
+  void run(Range keys, const Consume& consume) {
     for (std::int64_t first = keys.min; first <= keys.max; first += kTileKeys) {
       const std::int64_t last = std::min<std::int64_t>(first + kTileKeys - 1, keys.max);
       tile_.move_to(head_, {static_cast<std::int32_t>(first), static_cast<std::int32_t>(last)});
-      is_looking_ = false;
       for (int panel = 0; panel < panels_; ++panel) {
-        const Logits logits = make_logits(panel, with_values);
+        const Logits logits = make_logits(panel);
         if (logits.count > 0) consume(logits);
       }
     }
@@ -150,7 +148,7 @@ class Sweep {
     return whole;
   }
 
-  Logits make_logits(int panel, bool with_values) {
+  Logits make_logits(int panel) {
     const PanelSites<Layout>& sites = sites_[panel];
     Logits logits{panel, sites.strips, 0, logits_, nullptr};
     const Coverage seen = coverage(sites, tile_.positions(), tile_.indices());
@@ -163,15 +161,9 @@ class Sweep {
       if (logits.count == 0) return logits;
     }
     if (!std::exchange(is_packed_, true)) pack();
-    if (Layout::kLooksAhead && !std::exchange(is_looking_, true)) {
-#ifndef PACE
-#define PACE 4
-#endif
-      ahead_.restart(static_cast<int>(ceil_div(PACE, panels_)));
-      tile_.look_ahead(ahead_, call_.source.count(head_), with_values);
-    }
+    if constexpr (Layout::kLooksAhead) tile_.look_ahead(panels_);
     Layout::dot(queries_ + std::int64_t{panel} * kRows * width_, sites.strips, tile_.keys(), logits.count,
-                dim_, logits_, ahead_);
+                dim_, logits_, tile_.ahead());
     if constexpr (!decltype(call_.modifiers)::kNone) {
       apply_modifiers(call_.modifiers, sites, tile_.sites(), logits.count, logits_);
     }
@@ -209,11 +201,9 @@ class Sweep {
   float* row_;
   float* logits_;
   std::int32_t* visible_;
-  Lookahead ahead_;
   Head head_;
   int panels_ = 0;
   bool is_packed_ = false;
-  bool is_looking_ = false;
 };
 
 }  // namespace attn::detail::cpu

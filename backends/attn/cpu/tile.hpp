@@ -9,6 +9,7 @@
 #include "attn/core/rotate.hpp"
 #include "attn/core/source.hpp"
 #include "attn/cpu/arena.hpp"
+#include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 
@@ -60,15 +61,15 @@ class Tile {
         dim_(static_cast<int>(call.problem.dim)),
         value_dim_(static_cast<int>(call.problem.value_dim)),
         rotated_(rotated),
-        key_copies_(arena.take<float>(kTileKeys * Layout::padded(dim_))),
-        value_copies_(arena.take<float>(kTileKeys * Layout::padded(value_dim_))),
-        finite_copies_(arena.take<float>(kTileKeys * Layout::padded(value_dim_))) {}
+        key_copies_(arena.take<float>(kTileKeys * Layout::copy_stride(dim_))),
+        value_copies_(arena.take<float>(kTileKeys * Layout::copy_stride(value_dim_))),
+        finite_copies_(arena.take<float>(kTileKeys * Layout::copy_stride(value_dim_))) {}
 
   void move_to(Head head, Range indices) {
     head_ = head;
     indices_ = indices;
     positions_ = position_range(call_.source, head, indices);
-    has_sites_ = has_keys_ = has_values_ = is_checked_ = has_finite_ = false;
+    is_looking_ = has_sites_ = has_keys_ = has_values_ = is_checked_ = has_finite_ = false;
   }
 
   Range indices() const { return indices_; }
@@ -96,7 +97,8 @@ class Tile {
   }
 
   const Rows<T>& values() {
-    if (!std::exchange(has_values_, true) && !point_at<Values>(value_dim_, values_)) {
+    if (std::exchange(has_values_, true)) return values_;
+    if (Layout::kCopiesValues || !point_at<Values>(value_dim_, values_)) {
       copy_rows(value_dim_, value_copies_, values_,
                 [&](int i, float* to) { Values::copy(call_.source, head_, index(i), value_dim_, to); });
     }
@@ -121,13 +123,22 @@ class Tile {
 
   float value(int i, int channel) const { return call_.source.value(head_, index(i), channel); }
 
-  /// Lists the rows of the next tile, which ends before key `end`.
-  void look_ahead(Lookahead& ahead, std::int32_t end, bool with_values) const {
-    constexpr int kBytes = sizeof(T);
-    for (int i = 1; i <= std::min(kTileKeys, end - indices_.max - 1); ++i) {
-      ahead.add(Keys::row(call_.source, head_, indices_.max + i), dim_ * kBytes);
-      if (with_values) ahead.add(Values::row(call_.source, head_, indices_.max + i), value_dim_ * kBytes);
+  Lookahead& ahead() { return ahead_; }
+
+  /// Aims the look-ahead at the next tile, to be fetched while `panels` panels pass over this one.
+  void look_ahead(int panels) {
+    if (std::exchange(is_looking_, true)) return;
+    ahead_ = {};
+    const int count = std::min(kTileKeys, call_.source.count(head_) - indices_.max - 1);
+    for (int i = 0; i < count; ++i) {
+      const T* const key = Keys::row(call_.source, head_, indices_.max + 1 + i);
+      const T* const value = value_dim_ == 0 ? key : Values::row(call_.source, head_, indices_.max + 1 + i);
+      if (key == nullptr || value == nullptr) return;
+      next_rows_[i] = {reinterpret_cast<const char*>(key), reinterpret_cast<const char*>(value)};
     }
+    constexpr int kBytes = sizeof(T);
+    const int steps = std::max(1, static_cast<int>(panels * Layout::steps_per_key(dim_, value_dim_)));
+    if (count > 0) ahead_ = {next_rows_, count, steps, dim_ * kBytes, value_dim_ * kBytes};
   }
 
  private:
@@ -148,7 +159,7 @@ class Tile {
   template <class Copy>
   void copy_rows(int dim, float* to, Rows<T>& rows, const Copy& copy) const {
     rows.are_halves = false;
-    for (int i = 0; i < count(); ++i, to += Layout::padded(dim)) {
+    for (int i = 0; i < count(); ++i, to += Layout::copy_stride(dim)) {
       copy(i, to);
       std::fill(to + dim, to + Layout::padded(dim), 0.0F);
       rows.floats[i] = to;
@@ -170,6 +181,9 @@ class Tile {
   Rows<T> keys_;
   Rows<T> values_;
   Rows<T> finite_;
+  Lookahead ahead_;
+  Lookahead::Row next_rows_[kTileKeys];
+  bool is_looking_ = false;
   bool has_sites_ = false;
   bool has_keys_ = false;
   bool has_values_ = false;

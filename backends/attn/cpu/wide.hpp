@@ -4,7 +4,9 @@
 #include <cstdint>
 
 #include "attn/core/macros.hpp"
+#include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
+#include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
@@ -29,6 +31,11 @@ struct Wide {
   /// A panel's matrices are [channel or key][row].
   static constexpr int kInterleave = kRows;
   static constexpr int padded(int dim) { return dim; }
+
+  /// The second product reads V down its columns. Rows a power of two apart would share a few sets of L1 and
+  /// evict one another, so V is always copied, to rows an odd number of cache lines apart.
+  static constexpr bool kCopiesValues = true;
+  static constexpr int copy_stride(int dim) { return static_cast<int>(ceil_div(dim, 16) | 1) * 16; }
 
   /// Broadcasts cannot widen, so 16-bit tiles are copied.
   template <class T>

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+
+#include "attn/core/macros.hpp"
+#include "attn/core/shape.hpp"
+#include "attn/cpu/rows.hpp"
+
+namespace attn::detail::cpu {
+
+/// Fetches the next tile while this one is computed. Decoding reads every byte once, and would otherwise take
+/// turns between waiting for memory and leaving it idle.
+///
+/// The products call `step()` in their innermost loops, and it walks K and V side by side in address order.
+/// Fetching in bursts stalls the arithmetic, and any other order loses the help of the hardware's prefetcher.
+class Lookahead {
+ public:
+  struct Row {
+    const char* key;
+    const char* value;
+  };
+
+  /// Idle: it stays on one address.
+  Lookahead() = default;
+
+  /// Spends `steps` steps on each of `count` rows, whose keys and values have these sizes.
+  Lookahead(const Row* rows, int count, int steps, int key_bytes, int value_bytes)
+      : at_(rows[0]),
+        next_(rows + 1),
+        end_(rows + count),
+        key_stride_(ceil_div(key_bytes, steps)),
+        value_stride_(ceil_div(value_bytes, steps)),
+        steps_(steps),
+        left_(steps) {}
+
+  ATTN_DETAIL_INLINE void step() {
+    // A step goes with four vectors of K or V, so two of each must be fetched.
+    ATTN_DETAIL_UNROLL
+    for (int offset = 0; offset < 2 * static_cast<int>(sizeof(Floats)); offset += 64) {
+      __builtin_prefetch(at_.key + offset);
+      __builtin_prefetch(at_.value + offset);
+    }
+    at_.key += key_stride_;
+    at_.value += value_stride_;
+    if (--left_ == 0) [[unlikely]] {
+      left_ = steps_;
+      at_ = next_ < end_ ? *next_++ : end_[-1];
+    }
+  }
+
+ private:
+  static constexpr char kNothing[128] = {};
+  static constexpr Row kIdle{kNothing, kNothing};
+
+  Row at_ = kIdle;
+  const Row* next_ = &kIdle + 1;
+  const Row* end_ = &kIdle + 1;
+  std::int64_t key_stride_ = 0;
+  std::int64_t value_stride_ = 0;
+  int steps_ = 1 << 30;
+  int left_ = 1 << 30;
+};
+
+}  // namespace attn::detail::cpu

@@ -1,0 +1,162 @@
+// The attention layer: its head variants, cached decoding and scheduled eviction. The lab's tests check it
+// against transformers too.
+#include <doctest/doctest.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "attn/attn.hpp"
+#include "support/error_line.hpp"
+#include "support/tensors.hpp"
+
+namespace {
+
+namespace sel = attn::select;
+using attn::Tensor;
+using attn::cache::Dense;
+using attn::heads::Gqa;
+
+constexpr std::int64_t kWidth = 24;
+constexpr std::int64_t kHeads = 4;
+constexpr std::int64_t kDim = 8;
+
+auto rotary(std::int64_t dim = kDim) {
+  return attn::spec().position(attn::position::Rope{{.dim = dim}}).mask(attn::mask::Causal{});
+}
+
+template <class T = float>
+attn::Projections<T> random_weights(std::int64_t kv_heads) {
+  const auto linear = [](std::int64_t outputs, std::int64_t inputs, std::uint32_t seed) {
+    return attn::Linear<T>{noise<T>({outputs, inputs}, seed, 0.2F), noise<T>({outputs}, seed + 10, 0.2F)};
+  };
+  return {linear(kHeads * kDim, kWidth, 1),   linear(kv_heads * kDim, kWidth, 2),
+          linear(kv_heads * kDim, kWidth, 3), linear(kWidth, kHeads * kDim, 4),
+          noise<T>({kDim}, 5, 0.2F, 1),       noise<T>({kDim}, 6, 0.2F, 1)};
+}
+
+auto gqa_layer() {
+  return attn::Attention{attn::Cpu{}, Gqa{{.heads = kHeads, .kv_heads = 2, .dim = kDim}}, rotary(),
+                         random_weights(2)};
+}
+
+template <class Heads>
+void check_decoding_matches_one_pass(const Heads& heads) {
+  const attn::Attention layer{attn::Cpu{}, heads, rotary(), random_weights(heads.kv_heads())};
+  const attn::Attention exact{attn::Reference{}, heads, rotary(), random_weights<double>(heads.kv_heads())};
+  const auto x = noise({2, 70, kWidth}, 7);
+  const auto expected = exact(attn::cast<double>(attn::Reference{}, x));
+  CHECK(max_gap(layer(x), expected) < 4e-6);
+  auto cache = layer.cache();
+  std::int64_t first = 0;
+  for (const std::int64_t tokens : {48, 1, 0, 1, 20}) {
+    CHECK(max_gap(layer(x.view().slice(1, first, tokens), cache), expected.view().slice(1, first, tokens)) <
+          4e-6);
+    first += tokens;
+  }
+  CHECK(cache.bytes().payload == 2 * 70 * heads.kv_heads() * 2 * kDim * 4);
+}
+
+/// Gives NaN while `*broken`.
+struct Flaky {
+  const bool* broken;
+  static attn::Needs needs() { return {.mass = true}; }
+  float operator()(const auto& token) const { return *broken ? kNan : token.mass(); }
+};
+
+}  // namespace
+
+TEST_CASE("prefill, decode and further chunks match one pass of the reference in double") {
+  check_decoding_matches_one_pass(attn::heads::Mha{{.heads = kHeads, .dim = kDim}});
+  check_decoding_matches_one_pass(attn::heads::Mqa{{.heads = kHeads, .dim = kDim}});
+  check_decoding_matches_one_pass(Gqa{{.heads = kHeads, .kv_heads = 2, .dim = kDim}});
+}
+
+TEST_CASE("a bf16 layer is as close to the reference as its roundings allow") {
+  const Gqa heads{{.heads = kHeads, .kv_heads = 2, .dim = kDim}};
+  const attn::Attention layer{attn::Cpu{}, heads, rotary(), random_weights<attn::bf16>(2)};
+  const attn::Attention plain{attn::Reference{}, heads, rotary(), random_weights<attn::bf16>(2)};
+  const auto x = noise<attn::bf16>({1, 40, kWidth}, 7);
+  auto cache = layer.cache();
+  CHECK(max_gap(layer(x, cache), plain(x)) <= 0x1p-5);  // two steps of an output near 4
+}
+
+TEST_CASE("by default a layer evicts once, after an exact prefill, and then grows") {
+  const auto layer = gqa_layer();
+  const auto x = noise({1, 100, kWidth}, 7);
+  auto cache = layer.cache(Dense{}, sel::SnapKv{.window = 8}, sel::Share{0.2});
+  CHECK(max_gap(layer(x, cache), layer(x)) < 2e-6);
+  CHECK(cache.size() == 20);
+  CHECK(cache.bytes().total() == 20 * 2 * (2 * kDim * 4 + 4));  // the window's queries are freed too
+
+  auto by_hand = layer.cache(Dense{}, sel::SnapKv{.window = 8}.needs());
+  layer(x, by_hand);
+  sel::evict(layer.backend(), layer.spec(), by_hand, sel::SnapKv{.window = 8}, sel::Count{20});
+  const auto next = noise({1, 1, kWidth}, 8);
+  CHECK(same_bits(layer(next, cache), layer(next, by_hand)));
+  CHECK(cache.size() == 21);
+}
+
+TEST_CASE("evicting always holds the count that the first call settled") {
+  const auto layer = gqa_layer();
+  auto cache = layer.cache(Dense{}, sel::H2O{}, sel::Share{0.5}, {.when = sel::When::Always});
+  for (const std::int64_t tokens : {20, 1, 7, 1}) {
+    layer(noise({1, tokens, kWidth}, 7), cache);
+    CHECK(cache.size() == 10);
+  }
+  CHECK(cache.positions()(0, 1, 5) == 24);  // the latest five of 29
+}
+
+TEST_CASE("StreamingLLM evicts before it attends, and counts positions within the cache") {
+  // For the input (1, j), q and k are (1, 0) and v is (j, 0).
+  const auto first = tensor({2, 2}, {1, 0, 0, 0});
+  const attn::Attention layer{
+      attn::Cpu{}, attn::heads::Mha{{.heads = 1, .dim = 2}}, rotary(2).scale(1),
+      attn::Projections<float>{{first}, {first}, {tensor({2, 2}, {0, 1, 0, 0})}, {first}}};
+  const auto last_output = [&layer](bool within_cache) {
+    auto cache =
+        layer.cache(Dense{}, sel::StreamingLlm{1, within_cache}, sel::Count{3}, {.when = sel::When::Always});
+    Tensor<float> y;
+    for (const double token : {0, 1, 2, 3, 4}) y = layer(tensor({1, 1, 2}, {1, token}), cache);
+    CHECK(elements(cache.positions()) == std::vector<std::int32_t>{0, 3, 4});
+    return y(0, 0, 0);
+  };
+  CHECK(last_output(true) == doctest::Approx(3.145166));
+  CHECK(last_output(false) == doctest::Approx(3.233673));
+}
+
+TEST_CASE("a call that fails while evicting takes its tokens and their attention back") {
+  const auto layer = gqa_layer();
+  bool broken = false;
+  auto cache = layer.cache(Dense{}, Flaky{&broken}, sel::Count{10}, {.when = sel::When::Always});
+  layer(noise({1, 30, kWidth}, 7), cache);
+  auto untouched = cache;
+  const auto next = noise({1, 2, kWidth}, 8);
+  broken = true;
+  CHECK_THROWS_AS(layer(next, cache), attn::ArgumentError);
+  broken = false;
+  CHECK(cache.bytes().total() == untouched.bytes().total());
+  CHECK(same_bits(layer(next, cache), layer(next, untouched)));
+  CHECK(same_bits(cache.mass(), untouched.mass()));
+}
+
+TEST_CASE("wrong heads, weights, inputs and budgets are named") {
+  using attn::ShapeError;
+  const Gqa heads{{.heads = kHeads, .kv_heads = 2, .dim = kDim}};
+  check_error_line<ShapeError>([] { return Gqa{{.heads = 9, .kv_heads = 2, .dim = 4}}; },
+                               {"heads is 9", "kv_heads is 2"});
+  check_error_line<ShapeError>([] { return attn::heads::Mha{{.heads = 2}}; }, {"dim is 0"});
+  check_error_line<ShapeError>(
+      [&] {
+        return attn::Attention{attn::Cpu{}, heads, rotary(), random_weights(4)};
+      },
+      {"key.weight is [32, 24]", "[16, 24]"});
+  check_error_line<ShapeError>(
+      [&] {
+        return attn::Attention{attn::Cpu{}, heads, rotary(), attn::Projections<float>{}};
+      },
+      {"query.weight is []"});
+  const auto layer = gqa_layer();
+  check_error_line<ShapeError>([&] { layer(Tensor<float>({1, 5, 23})); }, {"x is [1, 5, 23]", "24"});
+  check_error_line<attn::ArgumentError>([&] { layer.cache(Dense{}, sel::H2O{}, sel::Share{0}); },
+                                        {"budget is 0"});
+}
