@@ -66,7 +66,7 @@ class AttendWorker {
       for (int c = 0; c < value_dim_; ++c) {
         const float value = sweep_.tile().value(key, c);
         for (int row = 0; !std::isfinite(value) && row < logits.strips * Layout::kStripRows; ++row) {
-          const int at = cell<Layout>(row, key, kTileKeys);
+          const int at = cell<Layout>(row, key, Layout::kTileKeys);
           if (logits.visible[at] != 0)
             sums[cell<Layout>(row, c, Layout::padded(value_dim_))] += logits.values[at] * value;
         }

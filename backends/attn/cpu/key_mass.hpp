@@ -22,7 +22,7 @@ class KeyMass {
     // Every task packs the queries anew, so runs are as long as leaves each thread a few.
     const std::int64_t wanted = team.size() == 1 ? 1 : 4 * team.size();
     const std::int64_t fair = ceil_div(blocking_.heads * call.problem.keys, wanted);
-    run_keys_ = round_up(std::clamp<std::int64_t>(fair, 256, 4096), kTileKeys);
+    run_keys_ = round_up(std::clamp<std::int64_t>(fair, 256, 4096), kMostTileKeys);
     Arena arena;
     const Worker measured(*this, arena);
     worker_bytes_ = arena.used();

@@ -3,8 +3,7 @@
 #include <cstdint>
 
 #include "attn/core/macros.hpp"
-#include "attn/core/shape.hpp"
-#include "attn/cpu/rows.hpp"
+#include "attn/cpu/simd.hpp"
 
 namespace attn::detail::cpu {
 
@@ -16,43 +15,47 @@ namespace attn::detail::cpu {
 class Lookahead {
  public:
   struct Row {
-    const char* key;
-    const char* value;
+    const void* key;
+    const void* value;
   };
 
-  /// Idle: it stays on one address.
-  Lookahead() = default;
-
-  /// Spends `steps` steps on each of `count` rows, whose keys and values have these sizes.
-  Lookahead(const Row* rows, int count, int steps, int key_bytes, int value_bytes)
-      : at_(rows[0]),
-        next_(rows + 1),
-        end_(rows + count),
-        key_stride_(ceil_div(key_bytes, steps)),
-        value_stride_(ceil_div(value_bytes, steps)),
-        steps_(steps),
-        left_(steps) {}
+  /// Spends `steps` steps on each of `count` rows, whose keys and values have these sizes. Until then it
+  /// stays on one address.
+  void aim(const Row* rows, int count, int steps, int key_bytes, int value_bytes) {
+    move_to(rows[0]);
+    next_ = rows + 1;
+    end_ = rows + count;
+    key_stride_ = (key_bytes + steps - 1) / steps;
+    value_stride_ = (value_bytes + steps - 1) / steps;
+    steps_ = left_ = steps;
+  }
 
   ATTN_DETAIL_INLINE void step() {
-    // A step goes with four vectors of K or V, so two of each must be fetched.
+    // A step goes with up to four vectors of K or V, so two of each must be fetched.
     ATTN_DETAIL_UNROLL
     for (int offset = 0; offset < 2 * static_cast<int>(sizeof(Floats)); offset += 64) {
-      __builtin_prefetch(at_.key + offset);
-      __builtin_prefetch(at_.value + offset);
+      __builtin_prefetch(key_ + offset);
+      __builtin_prefetch(value_ + offset);
     }
-    at_.key += key_stride_;
-    at_.value += value_stride_;
+    key_ += key_stride_;
+    value_ += value_stride_;
     if (--left_ == 0) [[unlikely]] {
       left_ = steps_;
-      at_ = next_ < end_ ? *next_++ : end_[-1];
+      move_to(next_ < end_ ? *next_++ : end_[-1]);
     }
   }
 
  private:
+  ATTN_DETAIL_INLINE void move_to(Row row) {
+    key_ = static_cast<const char*>(row.key);
+    value_ = static_cast<const char*>(row.value);
+  }
+
   static constexpr char kNothing[128] = {};
   static constexpr Row kIdle{kNothing, kNothing};
 
-  Row at_ = kIdle;
+  const char* key_ = kNothing;
+  const char* value_ = kNothing;
   const Row* next_ = &kIdle + 1;
   const Row* end_ = &kIdle + 1;
   std::int64_t key_stride_ = 0;

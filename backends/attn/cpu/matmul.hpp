@@ -24,8 +24,8 @@ void fetch_weights(View<const T> w, std::int64_t first, int count, std::int64_t 
   const bool in_place = w.stride(1) == 1 && Layout::template reads_in_place<T>(depth);
   const int width = Layout::padded(depth);
   rows.are_halves = in_place && !std::same_as<T, float>;
-  for (int i = 0; i < Layout::padded(count); ++i) {
-    const T* const row = w.at(first + std::min(i, count - 1), column);
+  for (int i = 0; i < count; ++i) {
+    const T* const row = w.at(first + i, column);
     if (in_place) {
       rows.point(i, row);
     } else {
@@ -35,6 +35,7 @@ void fetch_weights(View<const T> w, std::int64_t first, int count, std::int64_t 
       rows.floats[i] = copy;
     }
   }
+  rows.repeat_last(count, Layout::padded_keys(count));
 }
 
 /// For a few rows of x, where reading w is the cost.
@@ -46,20 +47,21 @@ void narrow_matmul(const Team& team, View<const T> x, View<const T> w, View<T> y
   Tensor<float> packed({height, width});
   for (int row = 0; row < height; ++row) widen(x.at(row), x.stride(1), depth, packed.data() + row * width);
   const bool copies_rows = w.stride(1) != 1 || !Narrow::reads_in_place<T>(depth);
-  Tensor<float> copies({copies_rows ? team.size() : 0, kTileKeys * width}, Uninitialised{});
-  team.run(ceil_div(w.extent(0), kTileKeys), [&](int worker, std::int64_t task) {
-    const std::int64_t first = task * kTileKeys;
-    const auto count = static_cast<int>(std::min<std::int64_t>(kTileKeys, w.extent(0) - first));
+  Tensor<float> copies({copies_rows ? team.size() : 0, Narrow::kTileKeys * width}, Uninitialised{});
+  team.run(ceil_div(w.extent(0), Narrow::kTileKeys), [&](int worker, std::int64_t task) {
+    const std::int64_t first = task * Narrow::kTileKeys;
+    const auto count = static_cast<int>(std::min<std::int64_t>(Narrow::kTileKeys, w.extent(0) - first));
     Rows<T> weights;
     fetch_weights<Narrow>(w, first, count, 0, depth, copies_rows ? copies.view().at(worker) : nullptr,
                           weights);
     Lookahead idle;
-    float sums[Narrow::kRows * kTileKeys];
+    float sums[Narrow::kRows * Narrow::kTileKeys];
     for (int top = 0; top < height; top += Narrow::kRows) {
       const int rows = std::min(Narrow::kRows, height - top);
       Narrow::dot(packed.data() + top * width, rows, weights, count, depth, sums, idle);
       for (int row = 0; row < rows; ++row) {
-        for (int i = 0; i < count; ++i) *y.at(top + row, first + i) = convert<T>(sums[row * kTileKeys + i]);
+        for (int i = 0; i < count; ++i)
+          *y.at(top + row, first + i) = convert<T>(sums[row * Narrow::kTileKeys + i]);
       }
     }
   });
@@ -71,7 +73,7 @@ class WideMatmul {
   /// One panel of x this deep is 16 KiB or 32 KiB, and stays in L1 while a tile of w passes over it.
   static constexpr int kDepth = Wide::kRows > 16 ? 128 : 256;
   static constexpr int kPanels = 256 / Wide::kRows;
-  static constexpr int kPanelSums = Wide::kRows * kTileKeys;
+  static constexpr int kPanelSums = Wide::kRows * Wide::kTileKeys;
 
  public:
   WideMatmul(const Team& team, View<const T> x, View<const T> w, View<T> y)
@@ -80,11 +82,11 @@ class WideMatmul {
         y_(y),
         panels_(ceil_div(x.extent(0), Wide::kRows)),
         packed_({panels_, x.extent(1), Wide::kRows}, Uninitialised{}),
-        scratch_({team.size(), kPanels * kPanelSums + kTileKeys * kDepth}, Uninitialised{}) {
+        scratch_({team.size(), kPanels * kPanelSums + Wide::kTileKeys * kDepth}, Uninitialised{}) {
     team.run(panels_, [&](int /*worker*/, std::int64_t panel) { pack(panel); });
-    const std::int64_t tiles = ceil_div(w.extent(0), kTileKeys);
+    const std::int64_t tiles = ceil_div(w.extent(0), Wide::kTileKeys);
     team.run(ceil_div(panels_, kPanels) * tiles, [&](int worker, std::int64_t task) {
-      multiply(task / tiles * kPanels, task % tiles * kTileKeys, scratch_.view().at(worker));
+      multiply(task / tiles * kPanels, task % tiles * Wide::kTileKeys, scratch_.view().at(worker));
     });
   }
 
@@ -106,7 +108,7 @@ class WideMatmul {
 
   void multiply(std::int64_t first_panel, std::int64_t first, float* sums) const {
     const auto panels = static_cast<int>(std::min<std::int64_t>(kPanels, panels_ - first_panel));
-    const auto count = static_cast<int>(std::min<std::int64_t>(kTileKeys, w_.extent(0) - first));
+    const auto count = static_cast<int>(std::min<std::int64_t>(Wide::kTileKeys, w_.extent(0) - first));
     std::fill_n(sums, panels * kPanelSums, 0.0F);
     for (std::int64_t column = 0; column < x_.extent(1); column += kDepth) {
       const auto depth = static_cast<int>(std::min<std::int64_t>(kDepth, x_.extent(1) - column));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 
 #include "attn/core/macros.hpp"
 #include "attn/core/shape.hpp"
@@ -19,16 +20,27 @@ namespace attn::detail::cpu {
 struct Narrow {
   static constexpr int kStripRows = 1;
 
-  /// A block is kStrips rows by 4 keys, or by 4 vectors of channels: half of the registers.
-  static constexpr int kStrips = kIsa.registers == 32 ? 4 : 2;
-  static constexpr int kBlockWidth = 4;
+  /// A block is 4 rows by kBlockWidth keys, or vectors of channels. That takes a usual query group through a
+  /// tile in one pass, and with 16 registers its accumulators and operands fill them all.
+  static constexpr int kStrips = 4;
+  static constexpr int kBlockWidth = kIsa.registers == 32 ? 4 : 3;
   static constexpr int kRows = kStrips;
+
+  /// Small, so that a tile fetched ahead is mostly still in L1 when its turn comes: 24 keys and values of 128
+  /// floats are 24 KiB. At 96 keys, long decoding is a tenth slower.
+  static constexpr int kTileKeys = 8 * kBlockWidth;
 
   static constexpr bool kLooksAhead = true;
 
   /// A panel's matrices are [row][channel or key], padded with zeros to whole vectors.
   static constexpr int kInterleave = 1;
   static constexpr int padded(int dim) { return static_cast<int>(round_up(dim, kLanes)); }
+
+  /// A tile's last row repeats up to whole blocks and whole vectors.
+  static constexpr int padded_keys(int count) {
+    return static_cast<int>(round_up(count, std::lcm(kBlockWidth, kLanes)));
+  }
+  static_assert(kTileKeys % std::lcm(kBlockWidth, kLanes) == 0, "padding must stay within a tile");
 
   static constexpr bool kCopiesValues = false;
   static constexpr int copy_stride(int dim) { return padded(dim); }
@@ -38,13 +50,19 @@ struct Narrow {
     return dim % kLanes == 0;
   }
 
-  /// How often one panel's two products step the look-ahead, per key.
-  static constexpr double steps_per_key(int dim, int value_dim) {
-    const int value_blocks = padded(value_dim) / (kBlockWidth * kLanes);
-    return static_cast<double>(padded(dim)) / (kBlockWidth * kLanes) + value_blocks;
+  /// How often the two products of `panels` panels step the look-ahead, per key.
+  static constexpr int steps_per_key(int panels, int dim, int value_dim) {
+    const auto value_blocks = static_cast<int>(ceil_div(value_dim, kBlockWidth * kLanes));
+    return std::max(1, panels * padded(dim) / (kBlockWidth * kLanes) + panels * value_blocks);
   }
 
-  /// The dot products of `Height` rows with four keys.
+  template <int Width>
+  ATTN_DETAIL_INLINE static void accumulate(Floats factor, const Floats* operands, Floats* sums) {
+    ATTN_DETAIL_UNROLL
+    for (int i = 0; i < Width; ++i) sums[i] = fma(factor, operands[i], sums[i]);
+  }
+
+  /// The dot products of `Height` rows with a block of keys.
   template <int Height, class T>
   ATTN_DETAIL_INLINE static void dot_block(const float* queries, const T* const* keys, int width, float* out,
                                            Lookahead& ahead) {
@@ -53,29 +71,24 @@ struct Narrow {
     for (int n = 0; n < Height * kBlockWidth; ++n) sums[n] = Floats{};
     for (std::int64_t c = 0; c < width; c += kLanes) {
       ahead.step();
-      Floats query[Height];
+      Floats channels[kBlockWidth];
       ATTN_DETAIL_UNROLL
-      for (int row = 0; row < Height; ++row)
-        query[row] = in_register(load(queries + std::int64_t{row} * width + c));
+      for (int key = 0; key < kBlockWidth; ++key) channels[key] = in_register(load(keys[key] + c));
       ATTN_DETAIL_UNROLL
-      for (int key = 0; key < kBlockWidth; ++key) {
-        const Floats channels = in_register(load(keys[key] + c));
-        ATTN_DETAIL_UNROLL
-        for (int row = 0; row < Height; ++row) {
-          Floats& sum = sums[row * kBlockWidth + key];
-          sum = fma(query[row], channels, sum);
-        }
+      for (int row = 0; row < Height; ++row) {
+        accumulate<kBlockWidth>(in_register(load(queries + std::int64_t{row} * width + c)), channels,
+                                sums + row * kBlockWidth);
       }
     }
     ATTN_DETAIL_UNROLL
     for (int row = 0; row < Height; ++row) {
       const int n = row * kBlockWidth;
-      const Floats four = flag_overflow(sum_lanes(sums[n], sums[n + 1], sums[n + 2], sums[n + 3]));
+      const Floats four =
+          flag_overflow(reduce_four<add>(sums[n], sums[n + 1], sums[n + 2], sums[n + kBlockWidth - 1]));
       std::memcpy(out + row * kTileKeys, &four, kBlockWidth * sizeof(float));
     }
   }
 
-  /// `keys` repeats its last row up to a whole number of vectors.
   template <class T, int Height = kStrips>
   [[gnu::noinline]] static void dot(const float* queries, int rows, const T* const* keys, int count,
                                     int width, float* logits, Lookahead& ahead) {
@@ -135,22 +148,35 @@ struct Narrow {
 
   /// Turns logits into weights against the new peak, and gives the factor by which older sums shrink.
   [[gnu::noinline]] static void weigh(float* logits, int rows, int count, Softmax state, float* shrink) {
-    for (int row = 0; row < rows; ++row, logits += kTileKeys) {
-      std::fill(logits + count, logits + padded(count), -kInfinity<float>);
-      Floats peaks = splat(state.peak[row]);
-      for (int key = 0; key < count; key += kLanes) peaks = max(load(logits + key), peaks);
-      const float peak = max_lane(peaks);
-      Floats total{};
-      for (int key = 0; key < count; key += kLanes) {
-        const Floats weight = exp(load(logits + key) - peak);
-        store(logits + key, weight);
-        total += weight;
-      }
-      const Floats factor = exp(splat(state.peak[row] - peak));
-      shrink[row] = factor[0];
-      state.total[row] = fma(splat(state.total[row]), factor, splat(sum_lanes(total)))[0];
-      state.peak[row] = peak;
+    // The four rows' states lie in four lanes, so that they share the steps across lanes.
+    static_assert(kRows == 4, "reduce_four takes the rows");
+    const Floats old_peak{state.peak[0], state.peak[1], state.peak[2], state.peak[3]};
+    const Floats old_total{state.total[0], state.total[1], state.total[2], state.total[3]};
+    Floats lanes[kRows];
+    ATTN_DETAIL_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      float* const line = logits + row * kTileKeys;
+      lanes[row] = splat(old_peak[row]);
+      if (row >= rows) continue;
+      std::fill(line + count, line + padded(count), -kInfinity<float>);
+      for (int key = 0; key < count; key += kLanes) lanes[row] = max(load(line + key), lanes[row]);
     }
+    const Floats peak = reduce_four<max>(lanes[0], lanes[1], lanes[2], lanes[3]);
+    ATTN_DETAIL_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      float* const line = logits + row * kTileKeys;
+      lanes[row] = Floats{};
+      for (int key = 0; row < rows && key < count; key += kLanes) {
+        const Floats weight = exp(load(line + key) - peak[row]);
+        store(line + key, weight);
+        lanes[row] += weight;
+      }
+    }
+    const Floats factor = exp(old_peak - peak);
+    const Floats total = fma(old_total, factor, reduce_four<add>(lanes[0], lanes[1], lanes[2], lanes[3]));
+    std::memcpy(shrink, &factor, kRows * sizeof(float));
+    std::memcpy(state.total, &total, kRows * sizeof(float));
+    std::memcpy(state.peak, &peak, kRows * sizeof(float));
   }
 
   template <int Height, int Width, class T>
@@ -161,16 +187,13 @@ struct Narrow {
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * Width; ++n) sums[n] = Floats{};
     for (std::int64_t key = 0; key < count; ++key) {
-      if constexpr (Width == kBlockWidth) ahead.step();
-      const T* const value = values[key] + first;
+      ahead.step();
+      Floats channels[Width];
       ATTN_DETAIL_UNROLL
-      for (int column = 0; column < Width; ++column) {
-        const Floats channels = in_register(load(value + column * kLanes));
-        ATTN_DETAIL_UNROLL
-        for (int row = 0; row < Height; ++row) {
-          Floats& sum = sums[row * Width + column];
-          sum = fma(splat(weights[row * kTileKeys + key]), channels, sum);
-        }
+      for (int i = 0; i < Width; ++i) channels[i] = in_register(load(values[key] + first + i * kLanes));
+      ATTN_DETAIL_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        accumulate<Width>(splat(weights[row * kTileKeys + key]), channels, sums + row * Width);
       }
     }
     ATTN_DETAIL_UNROLL
@@ -190,12 +213,15 @@ struct Narrow {
     }
     Lookahead local = ahead;
     int c = 0;
-    for (; c + kBlockWidth * kLanes <= width; c += kBlockWidth * kLanes) {
+    // A lone vector is slow, so one more than a block goes in twos.
+    for (; c + kBlockWidth * kLanes <= width && width - c != (kBlockWidth + 1) * kLanes;
+         c += kBlockWidth * kLanes) {
       gather_block<Height, kBlockWidth>(weights, values, count, c, width, shrink, sums, local);
     }
+    for (; c + 2 * kLanes <= width; c += 2 * kLanes)
+      gather_block<Height, 2>(weights, values, count, c, width, shrink, sums, local);
+    if (c < width) gather_block<Height, 1>(weights, values, count, c, width, shrink, sums, local);
     ahead = local;
-    for (; c < width; c += kLanes)
-      gather_block<Height, 1>(weights, values, count, c, width, shrink, sums, ahead);
   }
 
   template <class T>

@@ -23,8 +23,8 @@ struct PanelSites {
 
 /// The key half. Lanes past the last key repeat it.
 struct TileSites {
-  std::int32_t k_pos[kTileKeys];
-  std::int32_t k_index[kTileKeys];
+  std::int32_t k_pos[kMostTileKeys];
+  std::int32_t k_index[kMostTileKeys];
 };
 
 /// The online softmax of one panel, an entry per row.

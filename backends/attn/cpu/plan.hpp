@@ -29,11 +29,11 @@ inline double work(const Problem& p) {
 /// the rounding error at any length, and gives the same bits whether one thread takes all segments or many
 /// share them. The length depends on the head's own key count alone.
 struct Segments {
-  static constexpr std::int64_t kLeastKeys = 10 * kTileKeys;
+  static constexpr std::int64_t kLeastKeys = 10 * kMostTileKeys;
   static constexpr std::int64_t kMost = 128;
 
   explicit Segments(std::int64_t key_count)
-      : keys(key_count), length(std::max(kLeastKeys, round_up(ceil_div(keys, kMost), kTileKeys))) {}
+      : keys(key_count), length(std::max(kLeastKeys, round_up(ceil_div(keys, kMost), kMostTileKeys))) {}
 
   /// The most that any head with at most `keys` keys has.
   static std::int64_t most(std::int64_t keys) { return std::min(kMost, ceil_div(keys, kLeastKeys)); }

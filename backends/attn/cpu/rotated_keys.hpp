@@ -24,12 +24,12 @@ std::int64_t rotated_floats(const C& call, const Blocking<Layout>& blocking) {
 template <class Layout, class C>
 void rotate_keys(const Team& team, const C& call, const Blocking<Layout>& blocking, float* rotated) {
   if constexpr (!Layout::kLooksAhead && !std::same_as<decltype(call.rotation), NoRotation>) {
-    const std::int64_t tiles = ceil_div(call.problem.keys, kTileKeys);
+    const std::int64_t tiles = ceil_div(call.problem.keys, kMostTileKeys);
     team.run(rotated == nullptr ? 0 : blocking.heads * tiles, [&](int /*worker*/, std::int64_t task) {
       const Head head = blocking.head(task / tiles);
       const std::int64_t end =
-          std::min<std::int64_t>((task % tiles + 1) * kTileKeys, call.source.count(head));
-      for (std::int64_t index = task % tiles * kTileKeys; index < end; ++index) {
+          std::min<std::int64_t>((task % tiles + 1) * kMostTileKeys, call.source.count(head));
+      for (std::int64_t index = task % tiles * kMostTileKeys; index < end; ++index) {
         copy_key(call, head, static_cast<std::int32_t>(index),
                  rotated + (task / tiles * call.problem.keys + index) * call.problem.dim);
       }

@@ -9,16 +9,15 @@
 
 namespace attn::detail::cpu {
 
-/// Keys per tile: whole blocks of 6 and whole vectors of 16. A panel's logits then take 6 or 24 KiB of L1,
-/// and the softmax's fixed costs fall to about 1%.
-inline constexpr int kTileKeys = 96;
+/// The most keys in a tile of any layout, and a multiple of each layout's.
+inline constexpr int kMostTileKeys = 96;
 
 /// The rows of one tile of keys or values: where they lie, or widened copies. A pointer per row makes pages,
 /// strides and copies all look alike to the products.
 template <class T>
 struct Rows {
-  const float* floats[kTileKeys];
-  const T* halves[kTileKeys];
+  const float* floats[kMostTileKeys];
+  const T* halves[kMostTileKeys];
   bool are_halves = false;  ///< `halves` is in use, and the products widen in registers
 
   void point(int i, const T* row) {
@@ -26,6 +25,17 @@ struct Rows {
       floats[i] = row;
     } else {
       halves[i] = row;
+    }
+  }
+
+  /// Pads `count` rows to `padded` with the last one.
+  void repeat_last(int count, int padded) {
+    for (int i = count; i < padded; ++i) {
+      if (are_halves) {
+        halves[i] = halves[count - 1];
+      } else {
+        floats[i] = floats[count - 1];
+      }
     }
   }
 

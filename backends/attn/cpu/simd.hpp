@@ -172,32 +172,27 @@ constexpr int alternate_lane(int lane) {
   return (lane & ~3) + (lane & 1) * 2 + Parity + (lane & 2) / 2 * kLanes;
 }
 
-/// Adds lanes that lie `Least` or more apart.
-template <int Least, int Distance = kLanes / 2>
-ATTN_DETAIL_INLINE Floats fold_sum(Floats x) {
+ATTN_DETAIL_INLINE Floats add(Floats a, Floats b) { return a + b; }
+
+/// Combines lanes that lie `Least` or more apart.
+template <Floats (*Combine)(Floats, Floats), int Least, int Distance = kLanes / 2>
+ATTN_DETAIL_INLINE Floats fold(Floats x) {
   if constexpr (Distance < Least) {
     return x;
   } else {
-    return fold_sum<Least, Distance / 2>(x + shuffle<partner_lane<Distance>>(x, x));
+    return fold<Combine, Least, Distance / 2>(Combine(x, shuffle<partner_lane<Distance>>(x, x)));
   }
 }
 
-ATTN_DETAIL_INLINE float sum_lanes(Floats x) { return fold_sum<1>(x)[0]; }
+ATTN_DETAIL_INLINE float sum_lanes(Floats x) { return fold<add, 1>(x)[0]; }
 
-template <int Distance = kLanes / 2>
-ATTN_DETAIL_INLINE float max_lane(Floats x) {
-  if constexpr (Distance == 0) {
-    return x[0];
-  } else {
-    return max_lane<Distance / 2>(max(x, shuffle<partner_lane<Distance>>(x, x)));
-  }
-}
-
-/// The lane sums of four vectors, in the first four lanes: a third of the work of summing each alone.
-ATTN_DETAIL_INLINE Floats sum_lanes(Floats a, Floats b, Floats c, Floats d) {
-  const Floats ab = shuffle<alternate_lane<0>>(a, b) + shuffle<alternate_lane<1>>(a, b);
-  const Floats cd = shuffle<alternate_lane<0>>(c, d) + shuffle<alternate_lane<1>>(c, d);
-  return fold_sum<4>(shuffle<alternate_lane<0>>(ab, cd) + shuffle<alternate_lane<1>>(ab, cd));
+/// Combines all the lanes of each of four vectors, into the first four lanes: a third of the work of doing
+/// each alone.
+template <Floats (*Combine)(Floats, Floats)>
+ATTN_DETAIL_INLINE Floats reduce_four(Floats a, Floats b, Floats c, Floats d) {
+  const Floats ab = Combine(shuffle<alternate_lane<0>>(a, b), shuffle<alternate_lane<1>>(a, b));
+  const Floats cd = Combine(shuffle<alternate_lane<0>>(c, d), shuffle<alternate_lane<1>>(c, d));
+  return fold<Combine, 4>(Combine(shuffle<alternate_lane<0>>(ab, cd), shuffle<alternate_lane<1>>(ab, cd)));
 }
 
 }  // namespace attn::detail::cpu

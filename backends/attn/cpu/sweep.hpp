@@ -45,8 +45,8 @@ class Sweep {
         sites_(arena.take<PanelSites<Layout>>(blocking.panels)),
         queries_(arena.take<float>(std::int64_t{blocking.panels} * kRows * width_)),
         row_(arena.take<float>(dim_)),
-        logits_(arena.take<float>(kRows * kTileKeys)),
-        visible_(arena.take<std::int32_t>(kRows * kTileKeys)) {}
+        logits_(arena.take<float>(kRows * Layout::kTileKeys)),
+        visible_(arena.take<std::int32_t>(kRows * Layout::kTileKeys)) {}
 
   /// Moves to one of a KV head's blocks. Strips go through the group's heads first, so that a panel spans few
   /// positions and wastes little on a causal diagonal.
@@ -93,8 +93,8 @@ class Sweep {
   /// Calls `consume(Logits)` for each tile of `keys` and each panel that sees some of it.
   template <class Consume>
   void run(Range keys, const Consume& consume) {
-    for (std::int64_t first = keys.min; first <= keys.max; first += kTileKeys) {
-      const std::int64_t last = std::min<std::int64_t>(first + kTileKeys - 1, keys.max);
+    for (std::int64_t first = keys.min; first <= keys.max; first += Layout::kTileKeys) {
+      const std::int64_t last = std::min<std::int64_t>(first + Layout::kTileKeys - 1, keys.max);
       tile_.move_to(head_, {static_cast<std::int32_t>(first), static_cast<std::int32_t>(last)});
       for (int panel = 0; panel < panels_; ++panel) {
         const Logits logits = make_logits(panel);

@@ -20,12 +20,31 @@ template <class Source, bool Keys>
 struct Side {
   using T = typename Source::Value;
 
-  static const T* row(const Source& source, Head head, std::int32_t index) {
+  ATTN_DETAIL_INLINE static const T* row(const Source& source, Head head, std::int32_t index) {
     if constexpr (!requires { source.key_row(head, index), source.value_row(head, index); }) {
       return nullptr;
     } else {
       return Keys ? source.key_row(head, index) : source.value_row(head, index);
     }
+  }
+
+  /// Calls `take(i, row)` for `count` rows from `first`. False if they cannot all be read in place.
+  template <class Take>
+  ATTN_DETAIL_INLINE static bool for_each_row(const Source& source, Head head, std::int32_t first, int count,
+                                              const Take& take) {
+    if constexpr (requires { source.key_row_stride(), source.value_row_stride(); }) {
+      const T* const start = row(source, head, first);
+      const std::int64_t stride = Keys ? source.key_row_stride() : source.value_row_stride();
+      if (start == nullptr) return false;
+      for (int i = 0; i < count; ++i) take(i, start + i * stride);
+    } else {
+      for (int i = 0; i < count; ++i) {
+        const T* const at = row(source, head, first + i);
+        if (at == nullptr) return false;
+        take(i, at);
+      }
+    }
+    return true;
   }
 
   static void copy(const Source& source, Head head, std::int32_t index, int dim, float* to) {
@@ -61,9 +80,9 @@ class Tile {
         dim_(static_cast<int>(call.problem.dim)),
         value_dim_(static_cast<int>(call.problem.value_dim)),
         rotated_(rotated),
-        key_copies_(arena.take<float>(kTileKeys * Layout::copy_stride(dim_))),
-        value_copies_(arena.take<float>(kTileKeys * Layout::copy_stride(value_dim_))),
-        finite_copies_(arena.take<float>(kTileKeys * Layout::copy_stride(value_dim_))) {}
+        key_copies_(arena.take<float>(Layout::kTileKeys * Layout::copy_stride(dim_))),
+        value_copies_(arena.take<float>(Layout::kTileKeys * Layout::copy_stride(value_dim_))),
+        finite_copies_(arena.take<float>(Layout::kTileKeys * Layout::copy_stride(value_dim_))) {}
 
   void move_to(Head head, Range indices) {
     head_ = head;
@@ -128,17 +147,18 @@ class Tile {
   /// Aims the look-ahead at the next tile, to be fetched while `panels` panels pass over this one.
   void look_ahead(int panels) {
     if (std::exchange(is_looking_, true)) return;
-    ahead_ = {};
-    const int count = std::min(kTileKeys, call_.source.count(head_) - indices_.max - 1);
-    for (int i = 0; i < count; ++i) {
-      const T* const key = Keys::row(call_.source, head_, indices_.max + 1 + i);
-      const T* const value = value_dim_ == 0 ? key : Values::row(call_.source, head_, indices_.max + 1 + i);
-      if (key == nullptr || value == nullptr) return;
-      next_rows_[i] = {reinterpret_cast<const char*>(key), reinterpret_cast<const char*>(value)};
+    const std::int32_t first = indices_.max + 1;
+    const int count = std::min(Layout::kTileKeys, call_.source.count(head_) - first);
+    const auto take_key = [this](int i, const T* row) { next_rows_[i] = {row, row}; };
+    const auto take_value = [this](int i, const T* row) { next_rows_[i].value = row; };
+    if (count > 0 && Keys::for_each_row(call_.source, head_, first, count, take_key) &&
+        (value_dim_ == 0 || Values::for_each_row(call_.source, head_, first, count, take_value))) {
+      constexpr int kBytes = sizeof(T);
+      ahead_.aim(next_rows_, count, Layout::steps_per_key(panels, dim_, value_dim_), dim_ * kBytes,
+                 value_dim_ * kBytes);
+    } else {
+      ahead_ = {};
     }
-    constexpr int kBytes = sizeof(T);
-    const int steps = std::max(1, static_cast<int>(panels * Layout::steps_per_key(dim_, value_dim_)));
-    if (count > 0) ahead_ = {next_rows_, count, steps, dim_ * kBytes, value_dim_ * kBytes};
   }
 
  private:
@@ -148,11 +168,11 @@ class Tile {
   bool point_at(int dim, Rows<T>& rows) const {
     if (!Layout::template reads_in_place<T>(dim)) return false;
     rows.are_halves = !std::same_as<T, float>;
-    for (int i = 0; i < Layout::padded(count()); ++i) {
-      const T* const row = From::row(call_.source, head_, index(i));
-      if (row == nullptr) return false;
-      rows.point(i, row);
+    if (!From::for_each_row(call_.source, head_, indices_.min, count(),
+                            [&rows](int i, const T* row) { rows.point(i, row); })) {
+      return false;
     }
+    rows.repeat_last(count(), Layout::padded_keys(count()));
     return true;
   }
 
@@ -164,7 +184,7 @@ class Tile {
       std::fill(to + dim, to + Layout::padded(dim), 0.0F);
       rows.floats[i] = to;
     }
-    std::fill(rows.floats + count(), rows.floats + Layout::padded(count()), rows.floats[count() - 1]);
+    rows.repeat_last(count(), Layout::padded_keys(count()));
   }
 
   const C& call_;
@@ -182,7 +202,7 @@ class Tile {
   Rows<T> values_;
   Rows<T> finite_;
   Lookahead ahead_;
-  Lookahead::Row next_rows_[kTileKeys];
+  Lookahead::Row next_rows_[Layout::kTileKeys];
   bool is_looking_ = false;
   bool has_sites_ = false;
   bool has_keys_ = false;

@@ -25,12 +25,16 @@ struct Wide {
   static constexpr int kBlockHeight = 6;
   static constexpr int kRows = kStrips * kStripRows;
 
+  /// Whole blocks of 6. A panel's logits then take 6 or 24 KiB of L1, and fixed costs per tile are about 1%.
+  static constexpr int kTileKeys = kMostTileKeys;
+
   /// A tile is used by many panels, so the hardware's prefetching is enough.
   static constexpr bool kLooksAhead = false;
 
   /// A panel's matrices are [channel or key][row].
   static constexpr int kInterleave = kRows;
   static constexpr int padded(int dim) { return dim; }
+  static constexpr int padded_keys(int count) { return count; }
 
   /// The second product reads V down its columns. Rows a power of two apart would share a few sets of L1 and
   /// evict one another, so V is always copied, to rows an odd number of cache lines apart.

@@ -39,10 +39,11 @@ struct Modifiers {
 
   /// The position that encoders see for a query, and below for a key.
   ATTN_HD std::int32_t encoded_query(std::int32_t position, std::int32_t index) const {
-    return within_cache ? first_query + index : position;
+    return encoded_key(position, first_query + index);
   }
   ATTN_HD std::int32_t encoded_key(std::int32_t position, std::int32_t index) const {
-    return within_cache ? index : position;
+    const std::int32_t pick = -static_cast<std::int32_t>(within_cache);  // a branch would stop vectorisation
+    return (index & pick) | (position & ~pick);
   }
 
   template <class Score>

@@ -30,6 +30,9 @@ struct Head {
 /// Optional members, each for speed or for caches:
 /// - `const Value* key_row(Head, index)` and `value_row`: a token's contiguous row, which is then read in
 ///   place; or null.
+/// - `std::int64_t key_row_stride()` and `value_row_stride`: the distance between those rows, if it is always
+/// the
+///   same.
 /// - `Range position_range(Head, Range indices)`: bounds on those keys' positions, without visiting each.
 /// - `std::int32_t end_position(Head)`: one past the last query's default position. Without it, the last
 ///   query sits at the last key's position.
@@ -128,6 +131,9 @@ struct DenseSource {
   ATTN_HD Real<T> value(Head head, std::int32_t index, std::int32_t channel) const {
     return convert<Real<T>>(*values.at(head.batch, head.kv_head, index, channel));
   }
+
+  ATTN_HD std::int64_t key_row_stride() const { return keys.stride(2); }
+  ATTN_HD std::int64_t value_row_stride() const { return values.stride(2); }
 
   ATTN_HD const T* key_row(Head head, std::int32_t index) const {
     return keys.stride(3) == 1 ? keys.at(head.batch, head.kv_head, index) : nullptr;
