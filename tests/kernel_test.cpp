@@ -137,6 +137,15 @@ TEST_CASE_TEMPLATE("rotation, modifiers and biases together match the reference"
   }
 }
 
+TEST_CASE("tiny heads, whose allowance is a few roundings, stay within it when values share a sign") {
+  for (const std::int64_t dim : {1, 2, 3, 5, 8}) {
+    for (const std::int64_t queries : kQueryCounts) {
+      check_against_reference(masked(1), noise({1, 2, queries, dim}, 1), noise({1, 1, 200, dim}, 2),
+                              noise({1, 1, 200, 33}, 3, 1, 3));
+    }
+  }
+}
+
 TEST_CASE("rounding does not build up over 65,536 keys whose values share a sign") {
   const auto k = noise({1, 1, 65536, 64}, 2);
   const auto v = noise({1, 1, 65536, 16}, 3, 1, 3);
@@ -239,12 +248,12 @@ TEST_CASE("keys beyond a head's count are never used") {
 TEST_CASE("a NaN query spoils its own row and no other") {
   for (const std::int64_t queries : kQueryCounts) {
     for (const std::int64_t keys : {1, 9, 1500}) {
-      auto q = noise({1, 1, queries, 8}, 1);
-      const auto k = noise({1, 1, keys, 8}, 2);
+      auto q = noise({1, 1, queries, 16}, 1);
+      const auto k = noise({1, 1, keys, 16}, 2);
       const auto clean = attn::attend(attn::Cpu{}, masked(0), q, k, k);
       q(0, 0, 0, 3) = kNan;
       const auto dirty = attn::attend(attn::Cpu{}, masked(0), q, k, k);
-      CHECK(std::all_of(dirty.out.begin(), dirty.out.begin() + 8, [](float x) { return std::isnan(x); }));
+      CHECK(std::all_of(dirty.out.begin(), dirty.out.begin() + 16, [](float x) { return std::isnan(x); }));
       CHECK(std::isnan(dirty.lse(0, 0, 0)));
       CHECK(same_bits(dirty.out.view().slice(2, 1, queries - 1), clean.out.view().slice(2, 1, queries - 1)));
     }
@@ -266,8 +275,8 @@ TEST_CASE("logits near 1e36 are right, and an overflow gives NaN, never zeros") 
 
 TEST_CASE("values up to 1e35 stay finite, and subnormal ones are not flushed") {
   for (const std::int64_t queries : kQueryCounts) {
-    const Tensor<float> q({1, 1, queries, 8});
-    const Tensor<float> k({1, 1, 5000, 8});
+    const Tensor<float> q({1, 1, queries, 16});
+    const Tensor<float> k({1, 1, 5000, 16});
     for (const double value : {0x1p116, 0x1p-140}) {
       CHECK(attn::attend(attn::Cpu{}, masked(0), q, k, filled({1, 1, 5000, 8}, value)).out(0, 0, 1, 7) ==
             value);

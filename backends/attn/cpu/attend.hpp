@@ -96,7 +96,7 @@ class Attend {
         call_(call),
         blocking_(call.problem, team.size() == 1 ? 1 : kTasksPerThread / 2 * team.size()),
         blocks_(blocking_.heads * blocking_.per_head),
-        slots_(Segments::most(call.problem.keys)),
+        slots_(Segments::most_shared(call.problem)),
         slot_floats_(SegmentSums<Layout>::size(blocking_.panels, static_cast<int>(call.problem.value_dim))),
         splits_(team.size() > 1 && slots_ > 1 && blocks_ < kTasksPerThread * team.size() &&
                 blocks_ * slots_ * slot_floats_ <= kMostSplitFloats) {
@@ -133,7 +133,7 @@ class Attend {
   Segments select(Worker& worker, std::int64_t block) const {
     const Head head = blocking_.head(block / blocking_.per_head);
     worker.sweep().select(head, blocking_.per_head - 1 - block % blocking_.per_head);
-    return Segments(call_.source.count(head));
+    return {call_.source.count(head), call_.problem.dim};
   }
 
   float* slot(std::int64_t block, std::int64_t segment) const {

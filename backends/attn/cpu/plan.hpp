@@ -27,16 +27,24 @@ inline double work(const Problem& p) {
 
 /// A head's keys fall into segments, each summed in float and then joined in double, in order. That bounds
 /// the rounding error at any length, and gives the same bits whether one thread takes all segments or many
-/// share them. The length depends on the head's own key count alone.
+/// share them. The length depends on the head's own size and key count alone.
 struct Segments {
   static constexpr std::int64_t kLeastKeys = 10 * kMostTileKeys;
   static constexpr std::int64_t kMost = 128;
 
-  explicit Segments(std::int64_t key_count)
-      : keys(key_count), length(std::max(kLeastKeys, round_up(ceil_div(keys, kMost), kMostTileKeys))) {}
+  /// Smaller heads have logits so exact that a tile's float sum would be the larger error. Their segments are
+  /// as short as the head is wide, which is slower, and are never shared.
+  static constexpr std::int64_t kLeastDim = 16;
 
-  /// The most that any head with at most `keys` keys has.
-  static std::int64_t most(std::int64_t keys) { return std::min(kMost, ceil_div(keys, kLeastKeys)); }
+  Segments(std::int64_t key_count, std::int64_t dim)
+      : keys(key_count),
+        length(dim < kLeastDim ? dim : std::max(kLeastKeys, round_up(ceil_div(keys, kMost), kMostTileKeys))) {
+  }
+
+  /// The most segments of one head that threads may share.
+  static std::int64_t most_shared(const Problem& problem) {
+    return problem.dim < kLeastDim ? 1 : std::min(kMost, ceil_div(problem.keys, kLeastKeys));
+  }
 
   std::int64_t count() const { return ceil_div(keys, length); }
 

@@ -48,10 +48,12 @@ class ReferenceLogits {
       query[c] = convert<double>(call_.q(site.batch, site.head, site.q_index, c));
     }
     rotate(query, call_.modifiers.encoded_query(site.q_pos, site.q_index));
+    // For redux in place of dot, whose AVX-512 form in Eigen 3.4 makes GCC 12 warn in users' builds.
+    const auto add = [](double a, double b) { return a + b; };
     for (site.k_index = 0; site.k_index < count_; ++site.k_index) {
       site.k_pos = call_.source.position(head_, site.k_index);
       if (!call_.mask(site)) continue;
-      const double logit = call_.scale * query.dot(keys_.col(site.k_index));
+      const double logit = call_.scale * query.cwiseProduct(keys_.col(site.k_index)).redux(add);
       // An overflow must show as NaN, not pass for a hidden key.
       visit(site.k_index, call_.modifiers(std::isinf(logit) ? std::nan("") : logit, site));
     }
@@ -117,7 +119,7 @@ struct Reference {
         return detail::convert<double>(view(row, column));
       });
     };
-    const Matrix product = widen(x) * widen(w).transpose();
+    const Matrix product = widen(x).lazyProduct(widen(w).transpose());
     for (Eigen::Index row = 0; row < product.rows(); ++row) {
       for (Eigen::Index column = 0; column < product.cols(); ++column) {
         y(row, column) = detail::convert<T>(product(row, column));
