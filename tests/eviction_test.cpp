@@ -79,11 +79,12 @@ TEST_CASE_TEMPLATE("H2O sums attention over all queries, however they are chunke
 }
 
 TEST_CASE_TEMPLATE("H2O averages the query heads of a KV head", B, BACKENDS) {
-  // The two heads' weights are [10, 6, 0] / 16 and [0, 7, 9] / 16.
-  const auto q = tensor({1, 2, 1, 3}, {std::log(10), std::log(6), -200, -200, std::log(7), std::log(9)});
+  // Only the last query sees keys, and its two heads' weights are [10, 6, 0] / 16 and [0, 7, 9] / 16.
+  const auto q = tensor({1, 2, 3, 3}, {0, 0, 0, 0, 0, 0, std::log(10), std::log(6), -200, 0, 0, 0, 0, 0, 0,
+                                       -200, std::log(7), std::log(9)});
   const auto k = tensor({1, 1, 3, 3}, {1, 0, 0, 0, 1, 0, 0, 0, 1});
   DenseCache<float> cache({.mass = true});
-  step(B{}, causal().scale(1), cache, q, k, k);
+  step(B{}, attn::spec().scale(1).mask([](attn::Site s) { return s.q_pos == 2; }), cache, q, k, k);
   CHECK(max_gap(cache.mass(), {0.3125, 0.40625, 0.28125}) < 1e-6);
   sel::evict(B{}, causal().scale(1), cache, sel::H2O{}, sel::Count{1});
   CHECK(elements(cache.positions()) == Ints{1});
@@ -199,9 +200,32 @@ TEST_CASE("chained shares multiply, and the memory is freed") {
   CHECK(cache.bytes().total() == 4 * (8 + 4));
   const Tensor<float> next({1, 1, 1, 1});
   cache.append(attn::Cpu{}, causal(), next, next);
-  CHECK(cache.bytes().reserved == 3 * (8 + 4));
-  cache.shrink_to_fit(attn::Cpu{});
   CHECK(cache.bytes().total() == 5 * (8 + 4));
+}
+
+TEST_CASE("a full cache doubles, an evicted one grows by an eighth, and spare room can be freed") {
+  auto cache = counting(100);
+  const Tensor<float> next({1, 1, 1, 1});
+  cache.append(attn::Cpu{}, causal(), next, next);
+  CHECK(cache.bytes().reserved == 99 * (8 + 4));
+  sel::evict(attn::Cpu{}, causal(), cache, Latest{}, sel::Count{80});
+  cache.append(attn::Cpu{}, causal(), next, next);
+  CHECK(cache.bytes().reserved == 9 * (8 + 4));
+  cache.shrink_to_fit(attn::Cpu{});
+  CHECK(cache.bytes().total() == 81 * (8 + 4));
+}
+
+TEST_CASE("attention is recorded for every query, and only once") {
+  const attn::Cpu cpu;
+  const auto x = noise({1, 1, 4, 2}, 1);
+  DenseCache<float> cache({.mass = true});
+  const auto lse = step(cpu, causal(), cache, x, x, x).lse;
+  check_error_line<attn::ArgumentError>([&] { cache.observe(cpu, causal(), x, lse); },
+                                        {"4 tokens", "the 0 that"});
+  cache.append(cpu, causal(), x, x);
+  cache.append(cpu, causal(), x, x);
+  check_error_line<attn::ArgumentError>([&] { cache.observe(cpu, causal(), x, lse); },
+                                        {"4 tokens", "the 8 that"});
 }
 
 TEST_CASE_TEMPLATE("an evicted cache attends as its survivors do at their true positions", B, BACKENDS) {
@@ -306,7 +330,7 @@ TEST_CASE("wrong budgets and wrong uses of a cache are named, and leave it whole
   const auto evict = [&](auto scorer, auto budget) {
     return [=, &cache] { sel::evict(cpu, rotary(), cache, scorer, budget); };
   };
-  check_error_line<ArgumentError>(evict(sel::SnapKv{}, sel::Count{8}), {"budget is 8 of 40", "last 32"});
+  check_error_line<ArgumentError>(evict(sel::SnapKv{}, sel::Count{8}), {"budget is 8 tokens", "last 32"});
   check_error_line<ArgumentError>(evict(sel::SnapKv{}, sel::Count{35}), {"observe() first"});
   check_error_line<ArgumentError>(evict(sel::SnapKv{.window = 2, .pool = 4}, sel::Count{8}),
                                   {"pool is 4", "odd"});

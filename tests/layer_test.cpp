@@ -139,6 +139,29 @@ TEST_CASE("a call that fails while evicting takes its tokens and their attention
   CHECK(same_bits(cache.mass(), untouched.mass()));
 }
 
+TEST_CASE("a prefill that is taken back leaves eviction still to come") {
+  const auto layer = gqa_layer();
+  const auto x = noise({1, 100, kWidth}, 7);
+  auto cache = layer.cache(Dense{}, sel::H2O{}, sel::Share{0.2});
+  {
+    const auto undone = cache.transaction();
+    layer(x, cache);
+  }
+  layer(x, cache);
+  CHECK(cache.size() == 20);
+}
+
+TEST_CASE("a cache that could never evict is refused when it is made") {
+  struct Hasty : sel::H2O {
+    static bool evicts_first() { return true; }
+  };
+  const auto layer = gqa_layer();
+  check_error_line<attn::ArgumentError>([&] { layer.cache(Dense{}, sel::SnapKv{}, sel::Count{16}); },
+                                        {"budget is 16", "last 32"});
+  check_error_line<attn::ArgumentError>(
+      [&] { layer.cache(Dense{}, Hasty{}, sel::Count{16}, {.when = sel::When::Always}); }, {"evicts_first"});
+}
+
 TEST_CASE("wrong heads, weights, inputs and budgets are named") {
   using attn::ShapeError;
   const Gqa heads{{.heads = kHeads, .kv_heads = 2, .dim = kDim}};

@@ -24,6 +24,8 @@ using attn::Tensor;
 
 auto causal() { return attn::spec().mask(attn::mask::Causal{}); }
 
+float unchanged(float score, Site /*site*/) { return score; }
+
 /// Holds a vector, so kernels must borrow it rather than copy it.
 struct KeyBias {
   std::vector<float> bias;
@@ -205,6 +207,44 @@ TEST_CASE_TEMPLATE("a user's own tile source is read through its elements", B, B
     CHECK(result.out(0, 0, 0, 0) == 100);  // the mean of 0 to 200
   }
   CHECK(attn::attend(B{}, causal(), Tensor<float>({1, 1, 2, 1}), Ramp{}).out(0, 0, 0, 0) == 149);
+}
+
+TEST_CASE_TEMPLATE("a NaN query gives no weight to keys that it cannot see, and huge logits keep their mass",
+                   B, BACKENDS) {
+  auto q = noise({1, 2, 32, 16}, 1);
+  const auto k = noise({1, 1, 32, 16}, 2);
+  const auto huge = causal().scale(0x1p40);
+  double total = 0;
+  for (const float mass : attn::key_mass(B{}, huge, q, k, attn::attend(B{}, huge, q, k, k).lse))
+    total += mass;
+  CHECK(total == 32);
+
+  q(0, 0, 2, 0) = kNan;
+  const auto count_nan = [](const Tensor<float>& x) {
+    return std::count_if(x.begin(), x.end(), [](float y) { return std::isnan(y); });
+  };
+  CHECK(count_nan(attn::key_mass(B{}, causal(), q, k, attn::attend(B{}, causal(), q, k, k).lse)) == 3);
+  CHECK(count_nan(attn::weights(B{}, causal(), q, k)) == 3);
+}
+
+TEST_CASE("the stated workspace also serves key_mass without values") {
+  const attn::Cpu cpu{.threads = 2};
+  const auto q = noise({1, 1, 1, 4}, 1);
+  const auto k = noise({1, 1, 3508, 4}, 2);
+  Tensor<std::byte> memory({attn::workspace_bytes(cpu, causal(), q, k, k)});
+  const auto lse = attn::attend(cpu, causal(), q, k, k, {.workspace = memory}).lse;
+  CHECK(same_bits(attn::key_mass(cpu, causal(), q, k, lse, {.workspace = memory}),
+                  attn::key_mass(cpu, causal(), q, k, lse)));
+}
+
+TEST_CASE("plain functions, generic lambdas and 64-bit widths are policies too") {
+  const Small x;
+  const auto spec =
+      attn::spec()
+          .position(unchanged)
+          .mask(attn::mask::Window{std::int64_t{1} << 40})
+          .score([](auto score, Site s) { return attn::math::select(s.k_pos == 1, score, -kInf); });
+  CHECK(attn::attend(attn::Reference{}, spec, x.q, x.k, x.v).out(0, 0, 0, 0) == 2);
 }
 
 TEST_CASE("the reference runs in double") {

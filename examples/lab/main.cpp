@@ -18,7 +18,14 @@ constexpr int kFailure = 1;
 constexpr int kUsageError = 2;
 constexpr std::int64_t kMostTokens = 1 << 30;
 
-CLI::Validator at_least(std::int64_t least) { return CLI::Range(least, kMostTokens).description(""); }
+/// Also drops leading zeros, with which CLI11 would read the number as octal.
+CLI::Validator at_least(std::int64_t least, std::int64_t most = kMostTokens) {
+  return {[=](std::string& text) {
+            while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
+            return CLI::Range(least, most)(text);
+          },
+          ""};
+}
 
 std::string check_share(const std::string& text) {
   char* end = nullptr;
@@ -40,8 +47,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   add_text_option(command, "--model", flags.model, "DIR|NAME",
                   "A model's folder or hub name [HuggingFaceTB/SmolLM2-135M-Instruct]");
   add_text_option(command, "--text", flags.text, "FILE", "A UTF-8 text [a built-in story]");
-  command.add_option("--threads", flags.threads, "Threads; 0 means all")
-      ->check(CLI::Range(0, 4096).description(""));
+  command.add_option("--threads", flags.threads, "Threads; 0 means all")->transform(at_least(0, 4096));
   command.add_flag("--json", flags.json, "Print one JSON document");
   return command;
 }
@@ -59,9 +65,10 @@ void add_bos(CLI::App& command, Bos& bos) {
 
 void add_evict_flags(CLI::App& command, EvictFlags& flags) {
   command.add_option("--context", flags.context, "Tokens in the cache when it is evicted")
-      ->check(at_least(2));
-  command.add_option("--continuation", flags.continuation, "Tokens measured after that")->check(at_least(1));
-  command.add_option("--samples", flags.samples, "Passages, spread over the text")->check(at_least(1));
+      ->transform(at_least(2));
+  command.add_option("--continuation", flags.continuation, "Tokens measured after that")
+      ->transform(at_least(1));
+  command.add_option("--samples", flags.samples, "Passages, spread over the text")->transform(at_least(1));
   command.add_option("--methods", flags.methods, "Methods, with commas between")
       ->delimiter(',')
       ->transform(CLI::IsMember(EvictFlags{}.methods, CLI::ignore_case).description(""))
@@ -70,8 +77,8 @@ void add_evict_flags(CLI::App& command, EvictFlags& flags) {
       ->delimiter(',')
       ->check(check_share)
       ->type_name("LIST");
-  command.add_option("--window", flags.window, "SnapKV's observation window")->check(at_least(1));
-  command.add_option("--sinks", flags.sinks, "StreamingLLM's initial tokens")->check(at_least(0));
+  command.add_option("--window", flags.window, "SnapKV's observation window")->transform(at_least(1));
+  command.add_option("--sinks", flags.sinks, "StreamingLLM's initial tokens")->transform(at_least(0));
   command.add_option("--seed", flags.seed, "Seeds the random method and the bootstrap");
   add_bos(command, flags.bos);
   add_text_option(command, "--svg", flags.svg, "FILE", "Also plot KL against cache size");
@@ -99,12 +106,14 @@ int run(int argc, char** argv) {
   CLI::App& generating = add_command(app, "generate", "Continue a prompt or a text greedily", common);
   add_text_option(generating, "--prompt", generate.prompt, "TEXT", "The prompt itself, in place of --text");
   generating.get_option("--prompt")->excludes("--text");
-  generating.add_option("--max-tokens", generate.max_tokens, "The most tokens to add")->check(at_least(1));
+  generating.add_option("--max-tokens", generate.max_tokens, "The most tokens to add")
+      ->transform(at_least(1));
   add_bos(generating, generate.bos);
   generating.callback([&] { run_generate(common, generate); });
 
   CLI::App& scoring = add_command(app, "perplexity", "Measure perplexity on the start of a text", common);
-  scoring.add_option("--context", perplexity.context, "How many of its tokens to read")->check(at_least(2));
+  scoring.add_option("--context", perplexity.context, "How many of its tokens to read")
+      ->transform(at_least(2));
   add_bos(scoring, perplexity.bos);
   scoring.callback([&] { run_perplexity(common, perplexity); });
 

@@ -93,7 +93,7 @@ TEST_CASE("evict gives a row per method and budget, the same at any thread count
   const TempDir folder;
   const std::string svg = folder.path() / "plot.svg";
   const auto sweep = [&](const std::string& threads) {
-    return run({"evict", "--model", model(), "--context", "200", "--methods",
+    return run({"evict", "--model", model(), "--context", "0200", "--methods",
                 "h2o,SnapKV,l2,streaming,random", "--keep", "0.2,1", "--samples", "3", "--svg", svg,
                 "--threads", threads, "--json"})
         .json();
@@ -101,6 +101,7 @@ TEST_CASE("evict gives a row per method and budget, the same at any thread count
   const auto report = sweep("1");
   CHECK(report == sweep("3"));
   CHECK(report["bos"] == true);
+  CHECK(report["context"] == 200);
   REQUIRE(report["rows"].size() == 10);
   for (const auto& row : report["rows"]) {
     const bool evicts = row["keep"] == 0.2;

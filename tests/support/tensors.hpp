@@ -22,7 +22,8 @@ template <class T = float>
 attn::Tensor<T> tensor(const attn::Shape& shape, std::initializer_list<double> values) {
   attn::Tensor<T> result(shape);
   REQUIRE(result.size() == static_cast<std::int64_t>(values.size()));
-  std::transform(values.begin(), values.end(), result.begin(), attn::detail::convert<T, double>);
+  std::transform(values.begin(), values.end(), result.begin(),
+                 [](double x) { return attn::detail::convert<T>(x); });
   return result;
 }
 

@@ -76,9 +76,12 @@ struct Cpu {
   std::int64_t workspace_bytes(const C& call) const {
     namespace cpu = detail::cpu;
     const auto bytes = [](auto kernel) { return kernel.bytes(); };
+    C keys_alone = call;  // key_mass may be given k without v, and then plans for less work
+    keys_alone.problem.value_dim = 0;
     const auto crew = team(cpu::work(call.problem));
-    return cpu::Scratch::to_lend(std::max(cpu::with_kernel<cpu::Attend>(crew, call, bytes),
-                                          cpu::with_kernel<cpu::KeyMass>(crew, call, bytes)));
+    return cpu::Scratch::to_lend(std::max(
+        {cpu::with_kernel<cpu::Attend>(crew, call, bytes), cpu::with_kernel<cpu::KeyMass>(crew, call, bytes),
+         cpu::with_kernel<cpu::KeyMass>(team(cpu::work(keys_alone.problem)), keys_alone, bytes)}));
   }
 
   template <class C, class Out>

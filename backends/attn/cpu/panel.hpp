@@ -37,7 +37,8 @@ struct Softmax {
 /// A final weight. A row that is padding, or sees no key, comes with an `lse` of infinity and weighs nothing.
 ATTN_DETAIL_INLINE Floats weight_from(Floats logit, Floats lse) {
   const Floats gap = logit - lse;
-  return lse == kInfinity<float> ? Floats{} : (gap > 88.0F ? splat(kInfinity<float>) : exp(gap));
+  const Ints is_hidden = (lse == kInfinity<float>) | (logit == -kInfinity<float>);
+  return is_hidden ? Floats{} : (gap > 88.0F ? splat(kInfinity<float>) : exp(gap));
 }
 
 }  // namespace attn::detail::cpu

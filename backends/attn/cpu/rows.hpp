@@ -30,7 +30,7 @@ struct Rows {
 
   /// Pads `count` rows to `padded` with the last one.
   void repeat_last(int count, int padded) {
-    for (int i = count; i < padded; ++i) {
+    for (int i = count; count > 0 && i < padded; ++i) {
       if (are_halves) {
         halves[i] = halves[count - 1];
       } else {

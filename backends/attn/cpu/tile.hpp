@@ -148,7 +148,7 @@ class Tile {
   void look_ahead(int panels) {
     if (std::exchange(is_looking_, true)) return;
     const std::int32_t first = indices_.max + 1;
-    const int count = std::min(Layout::kTileKeys, call_.source.count(head_) - first);
+    const int count = std::min(Layout::kTileKeys, static_cast<int>(call_.source.count(head_) - first));
     const auto take_key = [this](int i, const T* row) { next_rows_[i] = {row, row}; };
     const auto take_value = [this](int i, const T* row) { next_rows_[i].value = row; };
     if (count > 0 && Keys::for_each_row(call_.source, head_, first, count, take_key) &&

@@ -169,8 +169,10 @@ struct Reference {
       detail::for_each_query(call, head, [&](Site query) {
         const double shift = lse(query.batch, query.head, query.q_index);
         if (shift == -detail::kInfinity<double>) return;
-        logits.for_each_visible(
-            query, [&](std::int32_t index, double logit) { sum[index] += std::exp(logit - shift); });
+        // The logit is rounded as its lse was, or a large one would exceed it.
+        logits.for_each_visible(query, [&](std::int32_t index, double logit) {
+          sum[index] += std::exp(static_cast<R>(logit) - shift);
+        });
       });
       for (Eigen::Index index = 0; index < sum.size(); ++index) {
         mass(head.batch, head.kv_head, index) = static_cast<R>(sum[index] / call.group());

@@ -138,6 +138,12 @@ class DenseCache {
   /// cache.
   template <Backend B, class S, TensorLike Q, TensorLike L>
   void observe(const B& backend, const S& spec, const Q& q, const L& lse) {
+    detail::check_four_axes("observe", "q", q.shape());
+    const std::int64_t unobserved = seen() - now_.observed;
+    if (q.extent(2) > unobserved || (needs().mass && q.extent(2) < unobserved)) {
+      detail::fail<ArgumentError>("observe: q has ", q.extent(2), " tokens; expected the ", unobserved,
+                                  " that were appended since the last observe");
+    }
     State next = now_;
     if (needs().mass) {
       auto sum = key_mass(backend, spec, q, *this, lse);
@@ -202,6 +208,12 @@ class DenseCache {
   /// tokens.
   auto transaction() { return detail::Undo<State>(now_); }
 
+ protected:
+  /// The count that `select::Evicting` settled on, or 0. It lives here so that a transaction takes it back
+  /// too.
+  std::int64_t settled_budget() const { return now_.settled_budget; }
+  void settle_budget(std::int64_t count) { now_.settled_budget = count; }
+
  private:
   template <class Item>
   using Column = detail::Column<Item, Space>;
@@ -218,6 +230,7 @@ class DenseCache {
     std::int64_t seen = 0;
     std::int64_t observed = 0;   ///< `seen` at the last `observe`
     std::uint64_t rotation = 0;  ///< the fingerprint of the first append's
+    std::int64_t settled_budget = 0;
     bool is_rotated = false;
   };
 
@@ -234,7 +247,10 @@ class DenseCache {
     detail::check_shape("append", "k", k, {held[0], held[1], k[2], held[3]});
     detail::check_shape("append", "v", v, {held[0], held[1], k[2], values().extent(3)});
     detail::check_same_rotation("append", now_.rotation, rotation);
-    return size() + k[2] <= held[2] ? now_ : resized(backend, k, v, std::max(size() + k[2], 2 * held[2]));
+    if (size() + k[2] <= held[2]) return now_;
+    // Doubling an evicted cache would take back much of what eviction freed.
+    const std::int64_t growth = size() < seen() ? held[2] / 8 : held[2];
+    return resized(backend, k, v, std::max(size() + k[2], held[2] + growth));
   }
 
   template <class B>

@@ -3,9 +3,11 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "attn/core/macros.hpp"
 
@@ -77,10 +79,13 @@ ATTN_HD ATTN_DETAIL_INLINE CosSin cos_sin(double radians) {
 /// runs in SIMD lanes, where `std::exp` or `std::tanh` would be called once per logit.
 namespace math {
 
-ATTN_HD ATTN_DETAIL_INLINE float select(bool condition, float if_true, float if_false) {
-  const std::uint32_t pick = 0U - static_cast<std::uint32_t>(condition);
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(if_true) & pick) |
-                              (std::bit_cast<std::uint32_t>(if_false) & ~pick));
+/// `condition ? if_true : if_false`, in the wider of their types.
+template <class A, class B, std::floating_point Common = std::common_type_t<A, B>>
+ATTN_HD ATTN_DETAIL_INLINE Common select(bool condition, A if_true, B if_false) {
+  using Bits = std::conditional_t<sizeof(Common) == 4, std::uint32_t, std::uint64_t>;
+  const Bits pick = 0U - static_cast<Bits>(condition);
+  return std::bit_cast<Common>((std::bit_cast<Bits>(static_cast<Common>(if_true)) & pick) |
+                               (std::bit_cast<Bits>(static_cast<Common>(if_false)) & ~pick));
 }
 
 /// Relative error below 2e-7 on [-87, 88]; 0 below that range and infinity above it.
@@ -98,9 +103,6 @@ ATTN_HD ATTN_DETAIL_INLINE float tanh(float x) {
   return std::copysign(exp_minus_one / (exp_minus_one + 2.0F), x);
 }
 
-ATTN_HD inline double select(bool condition, double if_true, double if_false) {
-  return condition ? if_true : if_false;
-}
 ATTN_HD inline double exp(double x) { return std::exp(x); }
 ATTN_HD inline double tanh(double x) { return std::tanh(x); }
 

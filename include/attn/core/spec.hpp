@@ -36,20 +36,20 @@ class [[nodiscard]] Spec {
 
   /// Adds position encoders: one rotation at most, and any number of biases.
   template <class Encoder, class... Others>
-  auto position(const Encoder& encoder, const Others&... others) const {
+  auto position(Encoder encoder, Others... others) const {
     if constexpr (sizeof...(Others) > 0) {
-      return position(encoder).position(others...);
+      return position(std::move(encoder)).position(std::move(others)...);
     } else if constexpr (Rotation<Encoder>) {
       static_assert(std::same_as<R, detail::NoRotation>,
                     "attn: a spec takes one rotation, and has one already");
-      return with(encoder, parts_.mask, parts_.score, parts_.bias);
+      return with(std::move(encoder), parts_.mask, parts_.score, parts_.bias);
     } else {
       static_assert(
           Modifier<Encoder>,
           "attn: .position() takes a rotation, such as Rope, or a bias, such as Alibi. Encoders that "
           "are added to embeddings, such as Learned, go through attn::add_positions");
       return with(parts_.rotation, parts_.mask, parts_.score,
-                  detail::Chain<B, Encoder>{parts_.bias, encoder});
+                  detail::Chain<B, Encoder>{parts_.bias, std::move(encoder)});
     }
   }
 

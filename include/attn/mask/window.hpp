@@ -16,9 +16,12 @@ namespace attn::mask {
 ///
 /// Pitfall: `width` includes the query's own position, so FlashInfer's `window_left` equals `width - 1`.
 struct Window {
-  std::int32_t width;
+  std::int64_t width;
 
-  ATTN_HD bool operator()(Site s) const { return s.k_pos <= s.q_pos && s.q_pos - s.k_pos < width; }
+  ATTN_HD bool operator()(Site s) const {
+    const auto reach = static_cast<std::int32_t>(width < INT32_MAX ? width : INT32_MAX);  // 32 bits vectorise
+    return s.k_pos <= s.q_pos && s.q_pos - s.k_pos < reach;
+  }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {
     const std::int64_t nearest = std::int64_t{tile.q_pos.min} - tile.k_pos.max;

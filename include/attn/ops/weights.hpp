@@ -47,7 +47,7 @@ ATTN_HD void softmax_row(R* row, std::int32_t count) {
     row[i] = std::exp(row[i] - peak);
     total += row[i];
   }
-  for (std::int32_t i = 0; total != 0 && i < count; ++i) row[i] = static_cast<R>(row[i] / total);
+  for (std::int32_t i = 0; i < count; ++i) row[i] = row[i] == 0 ? 0 : static_cast<R>(row[i] / total);
 }
 
 }  // namespace detail

@@ -61,9 +61,8 @@ inline void check_budget(const char* operation, std::int64_t held, std::int64_t 
                         " tokens are protected; expected counts of 0 or more");
   }
   if (budget < held && (safe.first > budget || safe.last > budget - safe.first)) {
-    fail<ArgumentError>(operation, ": the budget is ", budget, " of ", held, " tokens, but the first ",
-                        safe.first, " and last ", safe.last,
-                        " are protected; expected a budget that holds them");
+    fail<ArgumentError>(operation, ": the budget is ", budget, " tokens, but the first ", safe.first,
+                        " and last ", safe.last, " are protected; expected a budget that holds them");
   }
 }
 

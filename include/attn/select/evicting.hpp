@@ -26,36 +26,49 @@ class Evicting : public Cache {
  public:
   Evicting(Cache cache, Scorer scorer, Limit budget, Schedule schedule)
       : Cache(std::move(cache)), scorer_(std::move(scorer)), budget_(std::move(budget)), schedule_(schedule) {
-    budget_.tokens(0);  // a bad budget should fail here, not after a prefill
+    // What is bound to fail should fail here, not in the middle of a text.
+    const std::int64_t most = budget_.tokens(detail::kPositionLimit);
+    detail::check_budget("cache", detail::kPositionLimit, most, detail::protection(scorer_, most));
+    if (evicts_first() && (this->needs().mass || this->needs().queries > 0)) {
+      detail::fail<ArgumentError>(
+          "cache: the scorer has evicts_first() and needs mass or queries, which a token "
+          "has only after it attends; expected one of the two");
+    }
   }
 
   /// The layer calls this between appending `tokens` tokens and attending.
   template <class B, class S>
   void before_attending(const B& backend, const S& spec, std::int64_t tokens) {
-    if constexpr (requires { scorer_.evicts_first(); }) {
-      if (scorer_.evicts_first() && tokens == 1 && count_ && schedule_.when == When::Always) {
-        evict(backend, spec, storage(), scorer_, *count_, schedule_.layer);
-      }
+    if (evicts_first() && tokens == 1 && this->settled_budget() > 0) {
+      evict(backend, spec, storage(), scorer_, Count{this->settled_budget()}, schedule_.layer);
     }
   }
 
   /// The layer calls this last.
   template <class B, class S>
   void after_attending(const B& backend, const S& spec) {
-    if (this->size() == 0 || (count_ && schedule_.when == When::Once)) return;
-    const Count count = count_.value_or(Count{budget_.tokens(this->size())});
+    const std::int64_t settled = this->settled_budget();
+    if (this->size() == 0 || (settled > 0 && schedule_.when == When::Once)) return;
+    const Count count{settled > 0 ? settled : budget_.tokens(this->size())};
     evict(backend, spec, storage(), scorer_, count, schedule_.layer);
     if (schedule_.when == When::Once) this->narrow({.within_cache = this->needs().within_cache});
-    count_ = count;
+    this->settle_budget(count.count);
   }
 
  private:
   Cache& storage() { return *this; }
 
+  bool evicts_first() const {
+    if constexpr (requires { scorer_.evicts_first(); }) {
+      return schedule_.when == When::Always && scorer_.evicts_first();
+    } else {
+      return false;
+    }
+  }
+
   Scorer scorer_;
   Limit budget_;
   Schedule schedule_;
-  std::optional<Count> count_;  ///< the budget as the first eviction settled it
 };
 
 }  // namespace attn::select

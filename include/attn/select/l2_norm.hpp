@@ -16,7 +16,7 @@ namespace attn::select {
 ///
 /// Pitfall: it is the small norms that stay.
 struct L2Norm {
-  std::int32_t whole_layers = 2;
+  std::int64_t whole_layers = 2;
 
   bool spares(std::int32_t layer) const { return layer < whole_layers; }
 

@@ -18,8 +18,8 @@ namespace attn::select {
 ///
 /// Pitfall: the window's own keys belong in the softmax, although they are not scored.
 struct SnapKv {
-  std::int32_t window = 32;
-  std::int32_t pool = 5;
+  std::int64_t window = 32;
+  std::int64_t pool = 5;
   bool max_pool = false;
 
   Needs needs() const {
@@ -33,7 +33,7 @@ struct SnapKv {
   Protected protect(std::int64_t /*budget*/) const { return {.last = window}; }
 
   ATTN_HD float operator()(const auto& token) const {
-    const std::int32_t first = token.index() > pool / 2 ? token.index() - pool / 2 : 0;
+    const auto first = static_cast<std::int32_t>(token.index() > pool / 2 ? token.index() - pool / 2 : 0);
     float sum = 0;
     float peak = 0;
     for (std::int32_t i = first; i - pool / 2 <= token.index() && i < token.count() - window; ++i) {

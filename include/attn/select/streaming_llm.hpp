@@ -18,7 +18,7 @@ namespace attn::select {
 ///
 /// Pitfall: the query must be renumbered along with the keys.
 struct StreamingLlm {
-  std::int32_t sinks = 4;
+  std::int64_t sinks = 4;
   bool within_cache = true;
 
   Needs needs() const { return {.within_cache = within_cache}; }
