@@ -3,7 +3,9 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -23,10 +25,23 @@ constexpr std::int64_t kDim = 64;
 constexpr std::int64_t kPrefillTokens = 2048;
 constexpr std::int64_t kDecodeKeys = 32768;
 
-struct Timing {
-  std::string variant;
-  double prefill_ms;
-  double decode_ms;
+/// One call, and the shortest time that it has taken.
+struct Trial {
+  std::function<void()> call;
+  double ms = std::numeric_limits<double>::infinity();
+
+  void run() {
+    const auto start = std::chrono::steady_clock::now();
+    call();
+    ms = std::min(
+        ms, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  }
+};
+
+struct Variant {
+  std::string name;
+  Trial prefill;
+  Trial decode;
 };
 
 template <class T>
@@ -37,56 +52,50 @@ attn::Tensor<T> noise(std::int64_t heads, std::int64_t tokens, int stream) {
   return tensor;
 }
 
-template <class Work>
-double best_ms(const Work& work) {
-  constexpr int kRuns = 5;
-  double best = std::numeric_limits<double>::infinity();
-  for (int run = 0; run < kRuns; ++run) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    best = std::min(
-        best, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
-  }
-  return best;
-}
-
 template <class T = float, class S>
-Timing time_variant(const attn::Cpu& cpu, std::string name, const S& spec, std::int64_t kv_heads = 2) {
-  const auto q = noise<T>(kHeads, kPrefillTokens, 0);
-  const auto k = noise<T>(kv_heads, kDecodeKeys, 1);
-  const auto v = noise<T>(kv_heads, kDecodeKeys, 2);
-  const auto prompt = [](const attn::Tensor<T>& tensor) { return tensor.view().slice(2, 0, kPrefillTokens); };
-  attn::DenseCache<T> cache;
-  cache.append(cpu, spec, k, v);
-  return {std::move(name), best_ms([&] { attn::attend(cpu, spec, q, prompt(k), prompt(v)); }),
-          best_ms([&] { attn::attend(cpu, spec, q.view().slice(2, 0, 1), cache); })};
+Variant variant(const attn::Cpu& cpu, std::string name, const S& spec, std::int64_t kv_heads = 2) {
+  const auto kv = noise<T>(kv_heads, kDecodeKeys, 1);
+  const auto cache = std::make_shared<attn::DenseCache<T>>();
+  cache->append(cpu, spec, kv, kv);
+  const auto prefill = [=, q = noise<T>(kHeads, kPrefillTokens, 0), k = noise<T>(kv_heads, kPrefillTokens, 1),
+                        v = noise<T>(kv_heads, kPrefillTokens, 2)] { attn::attend(cpu, spec, q, k, v); };
+  const auto decode = [=, q = noise<T>(kHeads, 1, 0)] { attn::attend(cpu, spec, q, *cache); };
+  return {std::move(name), {prefill}, {decode}};
 }
 
-std::vector<Timing> time_variants(const attn::Cpu& cpu) {
+std::vector<Variant> variants(const attn::Cpu& cpu) {
   const auto causal = attn::spec().mask(attn::mask::Causal{});
   const auto decay = [](float score, attn::Site s) {
     return score - 0.001F * static_cast<float>(s.q_pos - s.k_pos);
   };
-  return {time_variant(cpu, "GQA, 2 KV heads", causal),
-          time_variant(cpu, "MHA, 8 KV heads", causal, kHeads),
-          time_variant(cpu, "MQA, 1 KV head", causal, 1),
-          time_variant<attn::bf16>(cpu, "GQA in bf16", causal),
-          time_variant(cpu, "GQA + RoPE", causal.position(attn::position::Rope{{.dim = kDim}})),
-          time_variant(cpu, "GQA + ALiBi", causal.position(attn::position::Alibi{kHeads})),
-          time_variant(cpu, "GQA + soft cap", causal.score(attn::score::SoftCap{30})),
-          time_variant(cpu, "GQA + a user's modifier", causal.score(decay)),
-          time_variant(cpu, "GQA + window of 256", attn::spec().mask(attn::mask::Window{256}))};
+  return {variant(cpu, "GQA, 2 KV heads", causal),
+          variant(cpu, "MHA, 8 KV heads", causal, kHeads),
+          variant(cpu, "MQA, 1 KV head", causal, 1),
+          variant<attn::bf16>(cpu, "GQA in bf16", causal),
+          variant(cpu, "GQA + RoPE", causal.position(attn::position::Rope{{.dim = kDim}})),
+          variant(cpu, "GQA + ALiBi", causal.position(attn::position::Alibi{kHeads})),
+          variant(cpu, "GQA + soft cap", causal.score(attn::score::SoftCap{30})),
+          variant(cpu, "GQA + a user's modifier", causal.score(decay)),
+          variant(cpu, "GQA + window of 256", attn::spec().mask(attn::mask::Window{256}))};
 }
 
 Json report_variants(const CommonFlags& common) {
   const attn::Cpu cpu{.threads = common.threads};
-  const std::vector<Timing> timings = time_variants(cpu);
+  std::vector<Variant> timings = variants(cpu);
+  // In turns, since a machine's speed drifts.
+  constexpr int kRounds = 7;
+  for (int round = 0; round < kRounds; ++round) {
+    for (Variant& row : timings) {
+      row.prefill.run();
+      row.decode.run();
+    }
+  }
   attn::lab::Table table({"variant", "prefill ms", "vs first", "decode ms", "vs first"});
   Json list = Json::array();
-  for (const Timing& row : timings) {
-    table.add({row.variant, fixed(row.prefill_ms, 1), fixed(row.prefill_ms / timings[0].prefill_ms, 2) + "x",
-               fixed(row.decode_ms, 3), fixed(row.decode_ms / timings[0].decode_ms, 2) + "x"});
-    list.push_back({{"variant", row.variant}, {"prefill_ms", row.prefill_ms}, {"decode_ms", row.decode_ms}});
+  for (const Variant& row : timings) {
+    table.add({row.name, fixed(row.prefill.ms, 1), fixed(row.prefill.ms / timings[0].prefill.ms, 2) + "x",
+               fixed(row.decode.ms, 3), fixed(row.decode.ms / timings[0].decode.ms, 2) + "x"});
+    list.push_back({{"variant", row.name}, {"prefill_ms", row.prefill.ms}, {"decode_ms", row.decode.ms}});
   }
   if (!common.json) {
     print(attn::detail::join("Causal attention, ", kHeads, " heads of ", kDim, ", on ", cpu.thread_count(),

@@ -30,11 +30,12 @@ struct Rows {
 
   /// Pads `count` rows to `padded` with the last one.
   void repeat_last(int count, int padded) {
-    for (int i = count; count > 0 && i < padded; ++i) {
+    const int last = count > 0 ? count - 1 : 0;
+    for (int i = count; i < padded; ++i) {
       if (are_halves) {
-        halves[i] = halves[count - 1];
+        halves[i] = halves[last];
       } else {
-        floats[i] = floats[count - 1];
+        floats[i] = floats[last];
       }
     }
   }
