@@ -9,9 +9,7 @@ struct EvenKeys {
 
 struct Decay {
   float rate;
-  ATTN_HD float operator()(float x, attn::Site s) const {
-    return x - rate * static_cast<float>(s.q_pos - s.k_pos);
-  }
+  ATTN_HD float operator()(float x, attn::Site s) const { return x - rate * float(s.q_pos - s.k_pos); }
 };
 
 int main() {

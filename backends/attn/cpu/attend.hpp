@@ -18,7 +18,8 @@ namespace attn::detail::cpu {
 template <class Layout, class C>
 class AttendWorker {
  public:
-  AttendWorker(const C& call, const Blocking<Layout>& blocking, const float* rotated, Arena& arena)
+  [[gnu::noinline]] AttendWorker(const C& call, const Blocking<Layout>& blocking, const float* rotated,
+                                 Arena& arena)
       : value_dim_(static_cast<int>(call.problem.value_dim)),
         sweep_(call, blocking, rotated, arena),
         own_(arena.take<float>(SegmentSums<Layout>::size(blocking.panels, value_dim_))),

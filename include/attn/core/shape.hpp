@@ -47,7 +47,7 @@ class Shape {
 namespace detail {
 
 /// The number of elements; 0 for a shape without axes. Refuses negative extents and overflow.
-inline std::int64_t element_count(const Shape& shape) {
+[[gnu::noinline]] inline std::int64_t element_count(const Shape& shape) {
   constexpr std::int64_t kLimit = std::int64_t{1} << 59;  // so that a size in bytes fits too
   std::int64_t bound = 1;
   bool empty = shape.rank() == 0;
@@ -60,7 +60,7 @@ inline std::int64_t element_count(const Shape& shape) {
   return empty ? 0 : bound;
 }
 
-inline Shape row_major_strides(const Shape& shape) {
+[[gnu::noinline]] inline Shape row_major_strides(const Shape& shape) {
   element_count(shape);
   Shape strides = shape;
   std::int64_t step = 1;
