@@ -48,6 +48,7 @@ constexpr ErrorWords kErrors[] = {
     {cudaErrorInitializationError, "cudaErrorInitializationError", "the runtime could not start"},
     {cudaErrorInvalidConfiguration, "cudaErrorInvalidConfiguration", "bad grid or block size"},
     {cudaErrorInvalidMemcpyDirection, "cudaErrorInvalidMemcpyDirection", "bad direction of copy"},
+    {cudaErrorStubLibrary, "cudaErrorStubLibrary", "the driver is only a stub"},
     {cudaErrorInsufficientDriver, "cudaErrorInsufficientDriver", "the driver is missing or too old"},
     {cudaErrorNoDevice, "cudaErrorNoDevice", "there is no device"},
     {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "no device has this number"},
