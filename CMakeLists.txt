@@ -15,15 +15,18 @@ endif()
 attn_find_openmp(openmp_libraries)
 attn_find_native_flag(native_flag)
 attn_find_lab_libraries(lab_libraries lab_missing)
+attn_find_cuda_toolkit(cuda_problem)
+
+set(header_folders
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/backends>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # What depends on the machine is BUILD_INTERFACE: the installed package looks again where it is used.
 add_library(attn INTERFACE)
 add_library(attn::attn ALIAS attn)
 target_compile_features(attn INTERFACE cxx_std_20)
-target_include_directories(attn INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/backends>
-  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(attn INTERFACE ${header_folders})
 target_link_libraries(attn INTERFACE Eigen3::Eigen "$<BUILD_INTERFACE:${openmp_libraries}>")
 
 add_library(attn_native INTERFACE)
@@ -39,6 +42,21 @@ if(lab_missing)
 else()
   add_library(attn::lab ALIAS attn_lab)
   target_link_libraries(attn_lab INTERFACE "$<BUILD_INTERFACE:${lab_libraries}>")
+endif()
+
+add_library(attn_cuda INTERFACE)
+set_target_properties(attn_cuda PROPERTIES EXPORT_NAME cuda)
+target_compile_features(attn_cuda INTERFACE cxx_std_20)
+target_include_directories(attn_cuda INTERFACE ${header_folders})
+if(cuda_problem)
+  message(STATUS "attn: no attn::cuda, for want of a CUDA toolkit, 12 or later, with cuBLAS")
+else()
+  add_library(attn::cuda ALIAS attn_cuda)
+  attn_cuda_standard(cuda_feature cuda_flag)
+  attn_cuda_libraries(cuda_libraries)
+  target_compile_features(attn_cuda INTERFACE "$<BUILD_INTERFACE:${cuda_feature}>")
+  target_compile_options(attn_cuda INTERFACE "$<BUILD_INTERFACE:${cuda_flag}>")
+  target_link_libraries(attn_cuda INTERFACE "$<BUILD_INTERFACE:${cuda_libraries}>")
 endif()
 
 option(ATTN_INSTALL "Install attn's headers and CMake package" ${PROJECT_IS_TOP_LEVEL})

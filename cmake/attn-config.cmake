@@ -1,5 +1,5 @@
-# What find_package(attn) reads. It gives attn::attn and attn::native, and attn::lab if that one's
-# dependencies are on this machine. `COMPONENTS lab` insists on it.
+# What find_package(attn) reads. It gives attn::attn and attn::native, and attn::lab and attn::cuda if
+# their dependencies are on this machine. `COMPONENTS lab cuda` insists on them.
 
 cmake_policy(VERSION 3.21...3.31)
 include("${CMAKE_CURRENT_LIST_DIR}/attn-dependencies.cmake")
@@ -26,6 +26,18 @@ if(NOT TARGET attn::lab)
   endif()
 endif()
 
+if(NOT TARGET attn::cuda)
+  attn_find_cuda_toolkit(_attn_cuda_problem)
+  if(NOT _attn_cuda_problem)
+    include("${CMAKE_CURRENT_LIST_DIR}/attn-cuda-targets.cmake")
+    attn_cuda_standard(_attn_cuda_feature _attn_cuda_flag)
+    attn_cuda_libraries(_attn_cuda_libraries)
+    set_property(TARGET attn::cuda APPEND PROPERTY INTERFACE_COMPILE_FEATURES ${_attn_cuda_feature})
+    set_property(TARGET attn::cuda APPEND PROPERTY INTERFACE_COMPILE_OPTIONS ${_attn_cuda_flag})
+    set_property(TARGET attn::cuda APPEND PROPERTY INTERFACE_LINK_LIBRARIES ${_attn_cuda_libraries})
+  endif()
+endif()
+
 foreach(_attn_component IN LISTS attn_FIND_COMPONENTS)
   if(TARGET attn::${_attn_component})
     set(attn_${_attn_component}_FOUND TRUE)
@@ -33,8 +45,11 @@ foreach(_attn_component IN LISTS attn_FIND_COMPONENTS)
     set(attn_FOUND FALSE)
     if(_attn_component STREQUAL "lab")
       set(attn_NOT_FOUND_MESSAGE "attn::lab needs what was not found: ${_attn_lab_missing}.")
+    elseif(_attn_component STREQUAL "cuda")
+      set(attn_NOT_FOUND_MESSAGE "${_attn_cuda_problem}")
     else()
-      set(attn_NOT_FOUND_MESSAGE "attn has no component '${_attn_component}'; expected attn, native or lab.")
+      set(attn_NOT_FOUND_MESSAGE
+          "attn has no component '${_attn_component}'; expected attn, native, lab or cuda.")
     endif()
   endif()
 endforeach()

@@ -7,11 +7,13 @@ set(package_dir "${CMAKE_INSTALL_DATADIR}/cmake/attn")
 install(DIRECTORY include/ backends/ TYPE INCLUDE FILES_MATCHING PATTERN "*.hpp")
 install(FILES LICENSE TYPE DOC)
 
-# attn::lab has a file of its own, which the package reads only where the lab's dependencies are.
+# attn::lab and attn::cuda have files of their own, which the package reads only where their dependencies are.
 install(TARGETS attn attn_native EXPORT attn-targets)
 install(TARGETS attn_lab EXPORT attn-lab-targets)
-install(EXPORT attn-targets NAMESPACE attn:: DESTINATION "${package_dir}")
-install(EXPORT attn-lab-targets NAMESPACE attn:: DESTINATION "${package_dir}")
+install(TARGETS attn_cuda EXPORT attn-cuda-targets)
+foreach(export IN ITEMS attn-targets attn-lab-targets attn-cuda-targets)
+  install(EXPORT ${export} NAMESPACE attn:: DESTINATION "${package_dir}")
+endforeach()
 
 # Before 1.0, a minor version may break its users.
 write_basic_package_version_file(attn-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)

@@ -19,30 +19,44 @@ option(ATTN_BUILD_LAB "Build attn-lab (needs attn::lab and CLI11)" ${can_build_l
 option(ATTN_BUILD_TESTS "Build the tests (needs doctest)" ${can_build_tests})
 option(ATTN_BUILD_BENCHMARKS "Build attn-bench (needs Google Benchmark)" ${can_build_benchmarks})
 option(ATTN_WERROR "Treat warnings in attn's programs as errors" OFF)
+include(cmake/cuda-programs.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
   endif()
   message(STATUS "attn: examples ${ATTN_BUILD_EXAMPLES}, attn-lab ${ATTN_BUILD_LAB}, "
-                 "tests ${ATTN_BUILD_TESTS}, benchmarks ${ATTN_BUILD_BENCHMARKS}")
+                 "tests ${ATTN_BUILD_TESTS}, benchmarks ${ATTN_BUILD_BENCHMARKS}, CUDA ${ATTN_BUILD_CUDA}")
 endif()
 
+# The warnings and optimisation of every target of the project's own.
+function(attn_set_build_flags target)
+  set(warnings -Wall -Wextra -Wconversion -Wshadow)
+  # -O2 overrides Release's -O3: the library promises its full speed at -O2, so that is what we measure.
+  set(cxx_flags $<$<NOT:$<CONFIG:Debug>>:-O2> ${warnings} -Wpedantic)
+  # No -Wpedantic, which objects to the line markers in what nvcc hands its host compiler.
+  list(TRANSFORM warnings PREPEND -Xcompiler= OUTPUT_VARIABLE cuda_flags)
+  if(ATTN_WERROR)
+    list(APPEND cxx_flags -Werror)
+    list(APPEND cuda_flags -Werror=all-warnings -Xcompiler=-Werror)
+  endif()
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
+endfunction()
+
 # attn_add_program(name SOURCES files... [LIBRARIES targets...] [PORTABLE])
-# PORTABLE leaves the instruction set to the caller.
+# A .cu file among the sources brings in attn::cuda. PORTABLE leaves the instruction set to the caller.
 function(attn_add_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "PORTABLE" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE attn::attn ${arg_LIBRARIES})
+  if(arg_SOURCES MATCHES "\\.cu(;|$)")
+    target_link_libraries(${name} PRIVATE attn::cuda)
+  endif()
   if(NOT arg_PORTABLE)
     target_link_libraries(${name} PRIVATE attn::native)
   endif()
-  # -O2 overrides Release's -O3: the library promises its full speed at -O2, so that is what we measure.
-  target_compile_options(${name} PRIVATE
-    $<$<NOT:$<CONFIG:Debug>>:-O2> -Wall -Wextra -Wpedantic -Wconversion -Wshadow
-    $<$<BOOL:${ATTN_WERROR}>:-Werror>)
-  set_target_properties(${name} PROPERTIES
-    CXX_EXTENSIONS OFF
-    CXX_SCAN_FOR_MODULES OFF
-    RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+  attn_set_build_flags(${name})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 endfunction()

@@ -52,6 +52,16 @@ foreach(source IN LISTS sources)
   add_test(NAME standalone-${name} COMMAND standalone-${name})
 endforeach()
 
+# The CuTe and SASS checks report skipped without these. `make test` puts them into build/deps.
+find_path(ATTN_CUTLASS_INCLUDE_DIR cute/tensor.hpp)
+find_program(ATTN_CUOBJDUMP cuobjdump HINTS "${CUDAToolkit_BIN_DIR}")
+
+foreach(folder IN ITEMS emulator conformance cuda nvcc)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
 get_directory_property(examples DIRECTORY ../examples BUILDSYSTEM_TARGETS)
 if(examples)
   add_dependencies(attn-checks ${examples})
