@@ -14,7 +14,7 @@ set_source_files_properties(src/cublas.cpp src/grid.cpp src/shared.cpp src/warp.
   PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-if(sources)
-  attn_add_test_program(attn-emulator-tests SOURCES ${sources} LIBRARIES attn-emulator attn-test-main)
-  add_test(NAME emulator COMMAND attn-emulator-tests)
-endif()
+attn_add_test_program(attn-emulator-tests SOURCES ${sources} LIBRARIES attn-emulator attn-test-main)
+add_test(NAME emulator COMMAND attn-emulator-tests)
+
+add_subdirectory(cute)

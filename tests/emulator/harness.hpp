@@ -12,6 +12,9 @@
 #include "attn/cuda/simt.hpp"
 #include "emulator/control.hpp"
 
+TYPE_TO_STRING(attn::bf16);
+TYPE_TO_STRING(attn::f16);
+
 namespace simt = attn::detail::simt;
 
 struct alignas(16) Chunk {
@@ -49,6 +52,10 @@ struct Mentions {
 
   friend bool operator==(const std::string& text, const Mentions& mentions) {
     return text.find(mentions.part) != std::string::npos;
+  }
+
+  friend doctest::String toString(const Mentions& mentions) {  // NOLINT(readability-identifier-naming)
+    return ("..." + mentions.part + "...").c_str();
   }
 };
 

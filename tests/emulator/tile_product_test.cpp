@@ -7,9 +7,6 @@
 using attn::bf16;
 using attn::f16;
 
-TYPE_TO_STRING(bf16);
-TYPE_TO_STRING(f16);
-
 namespace {
 
 enum class Bug {
