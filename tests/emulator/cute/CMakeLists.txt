@@ -1,8 +1,5 @@
 # Checks against CUTLASS, which only these tests use. Each is skipped if a tool is missing.
-find_path(ATTN_CUTLASS_INCLUDE_DIR cute/tensor.hpp)
 if(CMAKE_CUDA_COMPILER)
-  cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH nvcc_folder)
-  find_program(ATTN_CUOBJDUMP cuobjdump HINTS "${nvcc_folder}")
   find_package(CUDAToolkit QUIET)
 endif()
 

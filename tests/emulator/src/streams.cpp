@@ -110,7 +110,7 @@ cudaError_t submit(cudaStream_t handle, Work work) {
 
 bool is_capturing(cudaStream_t handle) {
   const Stream* stream = find_stream(handle);
-  return stream && stream->capture;
+  return stream != nullptr && stream->capture.has_value();
 }
 
 cudaError_t forbid_capture_of(cudaStream_t handle) {
