@@ -37,6 +37,8 @@ endforeach()
 if(snippets)
   add_library(attn-doc-snippets OBJECT EXCLUDE_FROM_ALL ${snippets})
   target_link_libraries(attn-doc-snippets PRIVATE attn::lab)
+  # A block that includes <attn/cuda.hpp> is compiled against the emulator, so it needs no nvcc.
+  target_link_libraries(attn-doc-snippets PRIVATE attn-emulator)
   target_compile_options(attn-doc-snippets PRIVATE -O0)
   add_dependencies(attn-checks attn-doc-snippets)
 endif()

@@ -10,7 +10,7 @@ source "$(dirname "$0")/common.sh"
 llvm_tool() { if have "$1-14"; then echo "$1-14"; else echo "$1"; fi; }
 
 sources() { find backends bench examples include scripts tests -type f \( "$@" \) 2>/dev/null || true; }
-cpp_files() { sources -name '*.hpp' -o -name '*.cpp'; }
+cpp_files() { sources -name '*.hpp' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h'; }
 
 venv=build/lint-venv
 if ! cmp -s scripts/lint-requirements.txt "$venv/installed.txt"; then
@@ -24,10 +24,13 @@ check_format() { cpp_files | xargs "$(llvm_tool clang-format)" --dry-run --Werro
 check_ruff() { "$venv/bin/ruff" check . && "$venv/bin/ruff" format --check .; }
 check_mypy() { [[ -z "$(sources -name '*.py')" ]] || sources -name '*.py' | xargs "$venv/bin/mypy"; }
 
-# Headers are checked through the sources that include them. The compiler's warnings are the build's job.
+# Headers are checked through the sources that include them, and .cu files through their emulated build.
+# The compiler's warnings are the build's job.
 check_tidy() {
-  sources -name '*.cpp' |
-    xargs -n 1 -P "$JOBS" "$(llvm_tool clang-tidy)" -p build --quiet --extra-arg=-w 2>&1 |
+  local emulated
+  emulated="$("$venv/bin/python" scripts/tidy_database.py build)" || return
+  { echo "$emulated" && sources -name '*.cpp'; } |
+    xargs -n 1 -P "$JOBS" "$(llvm_tool clang-tidy)" -p build/tidy --quiet --extra-arg=-w 2>&1 |
     sed '/ generated\.$/d'
 }
 

@@ -17,6 +17,12 @@ function(attn_add_test_program name)
   add_dependencies(attn-checks ${name})
 endfunction()
 
+# Stands in for a test that cannot run here, so that ctest reports it as skipped.
+function(attn_add_skipped_test name needs)
+  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -E echo "Skipped: this check needs ${needs}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+endfunction()
+
 option(ATTN_TEST_EACH_ISA "Build the kernel tests once per instruction set, in place of the other tests" OFF)
 if(ATTN_TEST_EACH_ISA)
   include(../cmake/isa-tests.cmake)
@@ -71,16 +77,24 @@ if(TARGET attn::lab)
   include(../cmake/doc-snippets.cmake)
 endif()
 
-function(attn_add_package_test name route expect_lab)
-  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -DROUTE=${route} -DEXPECT_LAB=${expect_lab}
+function(attn_add_package_test route use)
+  string(REGEX REPLACE "-attn$" "" name package-${route}-${use})
+  if(use MATCHES "cuda" AND NOT ATTN_BUILD_CUDA)
+    attn_add_skipped_test(${name} nvcc)
+    return()
+  endif()
+  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -DROUTE=${route} -DUSE=${use}
     "-DATTN_SOURCE=${PROJECT_SOURCE_DIR}" "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${name}"
     "-DGENERATOR=${CMAKE_GENERATOR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DPREFIX_PATH=${CMAKE_PREFIX_PATH}"
+    "-DCUDA_COMPILER=${CMAKE_CUDA_COMPILER}" "-DCUDA_HOST_COMPILER=${CMAKE_CUDA_HOST_COMPILER}"
     -P "${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake")
 endfunction()
 
-foreach(route IN ITEMS install fetch)
-  attn_add_package_test(package-${route} ${route} OFF)
-  if(TARGET attn::lab)
-    attn_add_package_test(package-${route}-lab ${route} ON)
-  endif()
-endforeach()
+attn_add_package_test(install attn)
+attn_add_package_test(fetch attn)
+attn_add_package_test(install cuda)
+if(TARGET attn::lab)
+  attn_add_package_test(install lab)
+  attn_add_package_test(fetch lab)
+  attn_add_package_test(fetch lab-cuda)
+endif()

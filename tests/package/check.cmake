@@ -1,16 +1,17 @@
 # Builds and runs the project in this folder against attn, from nothing. tests/CMakeLists.txt passes:
-#   ROUTE        install or fetch
-#   EXPECT_LAB   ON, or OFF to hide what attn::lab needs
-#   ATTN_SOURCE, WORK, GENERATOR, COMPILER, PREFIX_PATH
+#   ROUTE   install or fetch
+#   USE     attn, lab, cuda or lab-cuda. What the other optional targets need is hidden
+#   ATTN_SOURCE, WORK, GENERATOR, COMPILER, CUDA_COMPILER, CUDA_HOST_COMPILER, PREFIX_PATH
 
 function(run)
   execute_process(COMMAND "${CMAKE_COMMAND}" ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
 
 set(configure -G "${GENERATOR}" "-DCMAKE_CXX_COMPILER=${COMPILER}" --no-warn-unused-cli)
-set(only_eigen "")
+set(no_cuda -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON)
+set(no_lab "")
 foreach(package IN ITEMS nlohmann_json CURL CLI11 doctest benchmark)
-  list(APPEND only_eigen -DCMAKE_DISABLE_FIND_PACKAGE_${package}=ON)
+  list(APPEND no_lab -DCMAKE_DISABLE_FIND_PACKAGE_${package}=ON)
 endforeach()
 unset(ENV{CMAKE_BUILD_TYPE})
 unset(ENV{MAKEFLAGS})
@@ -20,15 +21,23 @@ file(REMOVE_RECURSE "${WORK}")
 
 if(ROUTE STREQUAL "install")
   # Installed with Eigen alone, then moved: the package must hold nothing of where it was made.
-  run(-S "${ATTN_SOURCE}" -B "${WORK}/attn" ${configure} ${only_eigen})
+  run(-S "${ATTN_SOURCE}" -B "${WORK}/attn" ${configure} ${no_lab} ${no_cuda})
   run(--install "${WORK}/attn" --prefix "${WORK}/installed")
   file(RENAME "${WORK}/installed" "${WORK}/moved")
 else()
   list(APPEND configure "-DATTN_SOURCE=${ATTN_SOURCE}")
 endif()
-if(NOT EXPECT_LAB)
-  list(APPEND configure ${only_eigen})
+if(NOT USE MATCHES "lab")
+  list(APPEND configure ${no_lab})
+endif()
+if(USE MATCHES "cuda")
+  list(APPEND configure "-DCMAKE_CUDA_COMPILER=${CUDA_COMPILER}")
+  if(CUDA_HOST_COMPILER)
+    list(APPEND configure "-DCMAKE_CUDA_HOST_COMPILER=${CUDA_HOST_COMPILER}")
+  endif()
+else()
+  list(APPEND configure ${no_cuda})
 endif()
 
-run(-S "${CMAKE_CURRENT_LIST_DIR}" -B "${WORK}/consumer" ${configure} -DEXPECT_LAB=${EXPECT_LAB})
+run(-S "${CMAKE_CURRENT_LIST_DIR}" -B "${WORK}/consumer" ${configure} -DUSE=${USE})
 run(--build "${WORK}/consumer" --target run)

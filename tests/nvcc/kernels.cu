@@ -1,0 +1,50 @@
+// The kernels that `attend` picks for head sizes 64 and 128, and no others, so that this compiles quickly.
+// check_kernels.py expects prefill and decode at both sizes for each of the three calls below.
+
+#include <attn/cuda.hpp>
+
+namespace gpu = attn::detail::gpu;
+
+struct EveryThirdKey {
+  ATTN_HD bool operator()(attn::Site s) const { return (s.q_pos - s.k_pos) % 3 == 0; }
+};
+
+/// With `classify`, so that the code that skips tiles is there too.
+struct PrefixThenCausal {
+  int prefix;
+
+  ATTN_HD bool operator()(attn::Site s) const { return s.k_pos < prefix || s.k_pos <= s.q_pos; }
+  ATTN_HD attn::Coverage classify(const attn::TileBounds& tile) const {
+    return tile.k_pos.min < prefix ? attn::Coverage::Partial : attn::mask::Causal::classify(tile);
+  }
+};
+
+template <class T, class Spec>
+const void* kernel_for(const Spec& spec, attn::View<const T, attn::Device> x) {
+  auto call = attn::detail::prepare("attend", attn::detail::lender(attn::Cuda{}), spec, {}, x, x, x);
+  using Call = decltype(call);
+  return gpu::with_attend_tiling<T, gpu::kHasModifiers<Call>>(call.problem, [](auto tiles) -> const void* {
+    using Tiles = decltype(tiles);
+    if constexpr (Tiles::kDim == 64 || Tiles::kDim == 128) {
+      return reinterpret_cast<const void*>(&gpu::entry<gpu::AttendKernel<Tiles, Call>>);
+    } else {
+      return nullptr;
+    }
+  });
+}
+
+const void* masked(attn::View<const attn::bf16, attn::Device> x) {
+  return kernel_for(attn::spec().mask(EveryThirdKey{}), x);
+}
+
+const void* masked(attn::View<const attn::f16, attn::Device> x) {
+  return kernel_for(attn::spec().mask(PrefixThenCausal{16}), x);
+}
+
+const void* modified(attn::View<const attn::bf16, attn::Device> x) {
+  return kernel_for(attn::spec()
+                        .mask(PrefixThenCausal{16})
+                        .position(attn::position::Rope{{.dim = 64}}, attn::position::Alibi{8})
+                        .score(attn::score::SoftCap{50}),
+                    x);
+}

@@ -1,0 +1,10 @@
+// Error: calling a constexpr __host__ function\("operator\(\)"\)
+#include <attn/cuda.hpp>
+
+struct EvenKeys {
+  constexpr bool operator()(attn::Site s) const { return s.k_pos % 2 == 0; }
+};
+
+void use(attn::View<const float, attn::Device> x) {
+  attn::weights(attn::Cuda{}, attn::spec().mask(EvenKeys{}), x, x);
+}
