@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 export JOBS
 export PATH := $(CURDIR)/build/deps/bin:$(PATH)
 
+REPORT ?= build/gpu-report.md
 LAB := eigen json pcre2 utf8proc curl cli11
 
 # $(call build,preset,dependencies). The inner make must not inherit this one's job server.
@@ -14,7 +15,7 @@ cmake --preset $(1)
 MAKEFLAGS=--no-print-directory cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
-.PHONY: help demo lab test bench all test-isa test-sanitize lint format
+.PHONY: help demo lab test bench all test-isa test-sanitize gpu-report gpu-headers lint format
 .NOTPARALLEL:
 
 help:
@@ -25,6 +26,8 @@ help:
 	@echo 'make all            build every program and run none'
 	@echo 'make test-isa       the kernel tests on each instruction set (long)'
 	@echo 'make test-sanitize  the tests under ASan and UBSan (long)'
+	@echo 'make gpu-report     test, sanitize and benchmark on a GPU; REPORT says where to write'
+	@echo 'make gpu-headers    gather what gpu-report needs, for a GPU machine without a network'
 	@echo 'make lint           check format, clang-tidy, ruff and mypy'
 	@echo 'make format         format the C++ and Python sources'
 
@@ -34,15 +37,18 @@ demo: lab
 lab:
 	$(call build,lab,$(LAB))
 
+# The tests run side by side, so their preset keeps waiting OpenMP threads from spinning.
 test:
+	@scripts/get-cuda-tools.sh
 	$(call build,test,$(LAB) doctest)
-	ctest --preset test $(ARGS)
+	ctest --preset test --parallel $(JOBS) $(ARGS)
 
 bench:
 	$(call build,bench,eigen benchmark)
 	build/bin/attn-bench $(ARGS)
 
 all:
+	@scripts/get-cuda-tools.sh
 	$(call build,all,$(LAB) doctest benchmark)
 
 test-isa:
@@ -56,6 +62,14 @@ endif
 test-sanitize:
 	$(call build,sanitize,$(LAB) doctest)
 	ctest --preset sanitize $(ARGS)
+
+gpu-report:
+	@scripts/gpu-report.sh "$(REPORT)"
+
+gpu-headers:
+	@scripts/get-dependencies.sh compiler cmake eigen doctest
+	cmake -S cmake/gather-headers -B build/gather-headers --log-level=NOTICE \
+	  -DCMAKE_PREFIX_PATH="$(CURDIR)/build/deps" -DDESTINATION="$(CURDIR)/build/gpu-headers"
 
 lint:
 	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest benchmark clang-format clang-tidy python
