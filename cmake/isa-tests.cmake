@@ -1,11 +1,12 @@
 # The kernel tests, once for each instruction set that this compiler's target has a SIMD path for.
 
 include(CheckCXXSourceRuns)
+add_subdirectory(conformance)
 
 # attn_add_isa_test(name [FLAGS options...] [NEEDS cpu features...])
 function(attn_add_isa_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FLAGS;NEEDS")
-  attn_add_test_program(kernel-${name} PORTABLE SOURCES kernel_test.cpp LIBRARIES attn-test-main)
+  attn_add_test_program(kernel-${name} PORTABLE SOURCES kernel_test.cpp LIBRARIES attn-conformance attn-test-main)
   target_compile_options(kernel-${name} PRIVATE ${arg_FLAGS})
   foreach(feature IN LISTS arg_NEEDS)
     check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"${feature}\"); }" ATTN_CPU_${feature})

@@ -30,6 +30,14 @@ if(lab_sources)
 
 inline constexpr std::string_view kSampleText = R"sample(@sample_text@)sample";
 ]])
-  attn_add_program(attn-lab SOURCES ${lab_sources} LIBRARIES attn::lab CLI11::CLI11)
-  target_include_directories(attn-lab PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
+  # All but the CUDA part, for which the tests also have an emulated form.
+  add_library(attn-lab-commands OBJECT ${lab_sources})
+  target_link_libraries(attn-lab-commands PUBLIC attn::lab PRIVATE attn::native CLI11::CLI11)
+  target_include_directories(attn-lab-commands PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
+  attn_set_build_flags(attn-lab-commands)
+  if(ATTN_BUILD_CUDA)
+    attn_add_program(attn-lab SOURCES lab/cuda/model.cu LIBRARIES attn-lab-commands)
+  else()
+    attn_add_program(attn-lab SOURCES lab/cuda/absent.cpp LIBRARIES attn-lab-commands)
+  endif()
 endif()

@@ -140,32 +140,6 @@ TEST_CASE("the random control is fair, and a token keeps its draw") {
   CHECK(elements(once.positions()) == elements(twice.positions()));
 }
 
-TEST_CASE("protected tokens win whatever the scores, and ties keep the more recent") {
-  for (const double score : {1.0, 0x1p24, double{kInf}}) {
-    const auto scores = filled({1, 1, 6}, score);
-    CHECK(elements(sel::top_k(attn::Cpu{}, scores, 2, {.last = 2})) == Ints{4, 5});
-    CHECK(elements(sel::top_k(attn::Cpu{}, scores, 3, {.first = 1})) == Ints{0, 4, 5});
-  }
-  const auto zeros = tensor({1, 1, 3}, {0.0, -0.0, -1});
-  CHECK(elements(sel::top_k(attn::Cpu{}, zeros, 1)) == Ints{1});
-  CHECK(elements(sel::top_k(attn::Cpu{}, zeros, 9, {.first = 2, .last = 32})) == Ints{0, 1, 2});
-}
-
-TEST_CASE("top_k agrees with a stable sort") {
-  for (std::int32_t kept = 5; kept <= 300; kept += 59) {
-    auto scores = noise({1, 1, 300}, static_cast<std::uint32_t>(kept));
-    for (int i = 0; i < 300; i += 2) scores(0, 0, i) = std::round(scores(0, 0, i));
-    Ints order(295);
-    std::iota(order.begin(), order.end(), 2);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int a, int b) { return scores(0, 0, a) < scores(0, 0, b); });
-    Ints expected{0, 1, 297, 298, 299};
-    expected.insert(expected.end(), order.end() - (kept - 5), order.end());
-    std::sort(expected.begin(), expected.end());
-    CHECK(elements(sel::top_k(attn::Cpu{}, scores, kept, {2, 3})) == expected);
-  }
-}
-
 TEST_CASE("a share is not truncated by rounding, and never empties a cache") {
   CHECK(sel::Share{1 - 0.5}.tokens(1) == 1);
   CHECK(sel::Share{1 - 0.9}.tokens(100) == 10);

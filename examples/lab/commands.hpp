@@ -17,6 +17,7 @@ enum class Bos : std::uint8_t {
 struct CommonFlags {
   std::optional<std::string> model;
   std::optional<std::string> text;
+  std::string backend = "cpu";
   int threads = 0;
   bool json = false;
 };

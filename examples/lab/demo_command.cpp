@@ -106,18 +106,18 @@ Json report_variants(const CommonFlags& common) {
   return list;
 }
 
-struct Model {
+struct FoundModel {
   std::string name;
   std::filesystem::path folder;
 };
 
 /// The model that the user named, which is never replaced; else the default; else GPT-2; else none.
-std::optional<Model> demo_model(const CommonFlags& common) {
-  if (common.model) return Model{*common.model, model_folder(*common.model)};
+std::optional<FoundModel> demo_model(const CommonFlags& common) {
+  if (common.model) return FoundModel{*common.model, model_folder(*common.model)};
   const std::string fallback = "openai-community/gpt2";
   for (const std::string& name : {model_name(common), fallback}) {
     try {
-      return Model{name, model_folder(name)};
+      return FoundModel{name, model_folder(name)};
     } catch (const attn::lab::HubError& error) {
       note(error.what());
       if (name != fallback) note("falling back to ", fallback);
@@ -130,6 +130,7 @@ std::optional<Model> demo_model(const CommonFlags& common) {
 }  // namespace
 
 void run_demo(const CommonFlags& common, const EvictFlags& flags) {
+  check_backend(common);
   Json report = {{"variants", report_variants(common)}};
   if (const auto model = demo_model(common))
     report["evict"] = report_eviction(model->name, model->folder, common, flags);

@@ -17,15 +17,6 @@ namespace {
 namespace lab = attn::lab;
 using Rows = std::vector<lab::EvictionRow>;
 
-lab::EvictionMethod<> method_named(const std::string& name, const EvictFlags& flags) {
-  if (name == "h2o") return {name, attn::select::H2O{}};
-  if (name == "snapkv") return {name, attn::select::SnapKv{.window = flags.window}};
-  if (name == "l2") return {name, attn::select::L2Norm{}};
-  if (name == "streaming") return {name, attn::select::StreamingLlm{.sinks = flags.sinks}};
-  if (name == "random") return {name, attn::select::Random{.seed = flags.seed}};
-  attn::detail::fail<attn::ArgumentError>("evict: there is no method called ", name);
-}
-
 double mebibytes(const attn::CacheBytes& bytes) { return static_cast<double>(bytes.total()) / (1 << 20); }
 
 double percent_held(const lab::EvictionRow& row) {
@@ -82,20 +73,18 @@ Json report_eviction(const std::string& model_name, const std::filesystem::path&
                      const CommonFlags& common, const EvictFlags& flags) {
   if (flags.svg) check_plot_path(*flags.svg);
   const std::string text = input_text(common);
-  const lab::Decoder model(attn::Cpu{.threads = common.threads}, folder, ProgressLine());
+  const auto model = load_model(common, folder);
   const lab::Tokenizer tokenizer = load_tokenizer(folder);
   const std::vector<std::int32_t> ids = tokenizer.encode(text);
-  std::vector<lab::EvictionMethod<>> methods;
-  for (const std::string& name : flags.methods) methods.push_back(method_named(name, flags));
   const lab::EvictionSettings settings{.context = flags.context,
                                        .continuation = flags.continuation,
                                        .samples = flags.samples,
                                        .keep = flags.keep,
-                                       .bos = bos_token(flags.bos, tokenizer, model.config()),
+                                       .bos = bos_token(flags.bos, tokenizer, model->config()),
                                        .seed = flags.seed};
-  note_if_beyond_training(model.config(), flags.context + flags.continuation);
+  note_if_beyond_training(model->config(), flags.context + flags.continuation);
 
-  const Rows rows = lab::compare_eviction(model, ids, methods, settings, ProgressLine());
+  const Rows rows = model->compare_eviction(ids, flags, settings, ProgressLine());
   if (flags.samples == 1) note("one sample gives an interval of no width; raise --samples for a real one");
   if (flags.samples * settings.passage() > std::ssize(ids)) {
     note("the text's ", ids.size(), " tokens make the samples overlap, so the intervals are too narrow");
@@ -112,10 +101,12 @@ Json report_eviction(const std::string& model_name, const std::filesystem::path&
   }
   return {{"model", model_name},      {"context", flags.context},        {"continuation", flags.continuation},
           {"samples", flags.samples}, {"window", flags.window},          {"sinks", flags.sinks},
-          {"seed", flags.seed},       {"bos", settings.bos.has_value()}, {"rows", as_json(rows)}};
+          {"seed", flags.seed},       {"bos", settings.bos.has_value()}, {"backend", common.backend},
+          {"rows", as_json(rows)}};
 }
 
 void run_evict(const CommonFlags& common, const EvictFlags& flags) {
+  check_backend(common);
   const Json report = report_eviction(model_name(common), model_folder(model_name(common)), common, flags);
   if (common.json) print_json(report);
 }

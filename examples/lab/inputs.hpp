@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "attn/lab/tokenizer.hpp"
 #include "commands.hpp"
 #include "console.hpp"
+#include "model.hpp"
 #include "sample_text.hpp"
 
 // The model and the text that the flags name.
@@ -25,6 +27,16 @@ inline std::filesystem::path model_folder(const std::string& name, bool weights 
     line("downloading " + file + " (" + fixed(static_cast<double>(total) / 1e6, 0) + " MB)", done, total);
   };
   return attn::lab::find_model(name, {.progress = show, .weights = weights});
+}
+
+/// Fails before a download, not after it, if the backend cannot run.
+inline void check_backend(const CommonFlags& flags) {
+  if (flags.backend == "cuda") check_cuda();
+}
+
+inline std::unique_ptr<Model> load_model(const CommonFlags& flags, const std::filesystem::path& folder) {
+  return flags.backend == "cuda" ? load_on_cuda(folder, ProgressLine())
+                                 : load_on_cpu(flags.threads, folder, ProgressLine());
 }
 
 inline std::string input_text(const CommonFlags& flags) {

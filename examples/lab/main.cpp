@@ -47,6 +47,8 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   add_text_option(command, "--model", flags.model, "DIR|NAME",
                   "A model's folder or hub name [HuggingFaceTB/SmolLM2-135M-Instruct]");
   add_text_option(command, "--text", flags.text, "FILE", "A UTF-8 text [a built-in story]");
+  command.add_option("--backend", flags.backend, "Where the model runs")
+      ->transform(CLI::IsMember({"cpu", "cuda"}, CLI::ignore_case));
   command.add_option("--threads", flags.threads, "Threads; 0 means all")->transform(at_least(0, 4096));
   command.add_flag("--json", flags.json, "Print one JSON document");
   return command;

@@ -24,8 +24,9 @@ void run_tokenize(const CommonFlags& common) {
 void run_generate(const CommonFlags& common, const GenerateFlags& flags) {
   constexpr std::size_t kSamplePromptTokens = 64;
   const std::string text = flags.prompt ? *flags.prompt : input_text(common);
+  check_backend(common);
   const auto folder = model_folder(model_name(common));
-  const lab::Decoder model(attn::Cpu{.threads = common.threads}, folder, ProgressLine());
+  const auto model = load_model(common, folder);
   const lab::Tokenizer tokenizer = load_tokenizer(folder);
 
   std::vector<std::int32_t> prompt = tokenizer.encode(text);
@@ -33,8 +34,8 @@ void run_generate(const CommonFlags& common, const GenerateFlags& flags) {
     prompt.resize(std::min(prompt.size(), kSamplePromptTokens));
     note("continuing the built-in story after its first ", prompt.size(), " tokens; --prompt gives your own");
   }
-  if (const auto bos = bos_token(flags.bos, tokenizer, model.config())) prompt.insert(prompt.begin(), *bos);
-  note_if_beyond_training(model.config(), std::ssize(prompt));
+  if (const auto bos = bos_token(flags.bos, tokenizer, model->config())) prompt.insert(prompt.begin(), *bos);
+  note_if_beyond_training(model->config(), std::ssize(prompt));
 
   // A token is decoded after the one before it, since some tokenizers drop the space that starts a text.
   std::string added;
@@ -49,8 +50,8 @@ void run_generate(const CommonFlags& common, const GenerateFlags& flags) {
     added += piece;
     common.json ? progress("generating", ++count, flags.max_tokens) : print(piece);
   };
-  const auto ids = lab::generate(
-      model, prompt, {.max_tokens = flags.max_tokens, .on_token = on_token, .progress = ProgressLine()});
+  const auto ids = model->generate(
+      prompt, {.max_tokens = flags.max_tokens, .on_token = on_token, .progress = ProgressLine()});
   if (!common.json) return print("\n");
   progress("generating", 1, 1);
   print_json({{"ids", ids},
@@ -61,18 +62,19 @@ void run_generate(const CommonFlags& common, const GenerateFlags& flags) {
 
 void run_perplexity(const CommonFlags& common, const PerplexityFlags& flags) {
   const std::string text = input_text(common);
+  check_backend(common);
   const auto folder = model_folder(model_name(common));
-  const lab::Decoder model(attn::Cpu{.threads = common.threads}, folder, ProgressLine());
+  const auto model = load_model(common, folder);
   const lab::Tokenizer tokenizer = load_tokenizer(folder);
 
   std::vector<std::int32_t> ids = tokenizer.encode(text);
   const std::int64_t tokens = std::min<std::int64_t>(std::ssize(ids), flags.context);
   ids.resize(static_cast<std::size_t>(tokens));
-  const auto bos = bos_token(flags.bos, tokenizer, model.config());
+  const auto bos = bos_token(flags.bos, tokenizer, model->config());
   if (bos) ids.insert(ids.begin(), *bos);
-  note_if_beyond_training(model.config(), std::ssize(ids));
+  note_if_beyond_training(model->config(), std::ssize(ids));
 
-  const double perplexity = lab::perplexity(model, ids, ProgressLine());
+  const double perplexity = model->perplexity(ids, ProgressLine());
   if (tokens < flags.context)
     note("the text has only ", tokens, " tokens; --context asked for ", flags.context);
   if (common.json)

@@ -1,56 +1,23 @@
 // attn-lab as a user runs it: flags in; JSON, messages and exit codes out.
 #include <doctest/doctest.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
+#include <cstddef>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "attn/lab/files.hpp"
 #include "attn/lab/tokenizer.hpp"
+#include "support/program.hpp"
 #include "support/temp_dir.hpp"
 
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
-
-std::string model(const std::string& name = "smollm2") { return fs::path(ATTN_FIXTURES) / "models" / name; }
-
-std::string slurp(const fs::path& path) { return attn::lab::detail::read_file(path, 1U << 24U); }
-
-struct Run {
-  int code;
-  std::string out;
-  std::string errors;
-
-  nlohmann::json json() const {
-    REQUIRE_MESSAGE(code == 0, errors);
-    return nlohmann::json::parse(out);
-  }
-};
-
-std::string shell_word(const std::string& word) {
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "' ";
-}
-
-/// Runs the program with the hub switched off, and with `cache` or else an empty folder as the hub's cache.
-Run run(const Words& arguments, const fs::path& cache = {}) {
-  const TempDir scratch;
-  std::string command =
-      "HF_HUB_OFFLINE=1 HF_HUB_CACHE=" + shell_word(cache.empty() ? scratch.path() : cache) +
-      shell_word(ATTN_LAB_PROGRAM);
-  for (const std::string& word : arguments) command += shell_word(word);
-  command += ">" + shell_word(scratch.path() / "out") + "2>" + shell_word(scratch.path() / "errors");
-  const int status = std::system(command.c_str());
-  return {WEXITSTATUS(status), slurp(scratch.path() / "out"), slurp(scratch.path() / "errors")};
-}
 
 void check_fails(const Words& arguments, int code, const std::string& cause) {
   const Run result = run(arguments);
@@ -150,4 +117,41 @@ TEST_CASE("the demo falls back to GPT-2 or stops after its first part, and says 
   CHECK(fallen.json()["evict"]["model"] == "openai-community/gpt2");
   CHECK(fallen.errors.find("falling back") != std::string::npos);
   CHECK(run({"demo", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct"}, cache.path()).code == 1);
+}
+
+TEST_CASE("--backend cuda runs, or says why not before it looks for the model") {
+  check_fails({"perplexity", "--backend", "tpu"}, 2, "cuda");
+  const Run result =
+      run({"perplexity", "--backend", "cuda", "--model", model(), "--context", "20", "--json"});
+  if (result.code != 0)
+    return check_fails({"perplexity", "--backend", "cuda", "--model", "no/such"}, 1, "--backend cuda: ");
+  const double on_cpu =
+      run({"perplexity", "--model", model(), "--context", "20", "--json"}).json()["perplexity"];
+  CHECK(result.json()["perplexity"] == doctest::Approx(on_cpu).epsilon(1e-4));
+}
+
+TEST_CASE("each family's prefill, eviction and decode on the emulated device match Cpu's") {
+  for (const std::string family : {"llama", "smollm2", "qwen2", "qwen3", "mistral", "gpt2"}) {
+    CAPTURE(family);
+    const auto on_both = [&](Words arguments) {
+      arguments.insert(arguments.end(), {"--model", model(family), "--json"});
+      const auto cpu = run(arguments).json();
+      arguments.insert(arguments.end(), {"--backend", "cuda"});
+      return std::pair{cpu, run(arguments, {}, ATTN_LAB_EMULATED).json()};
+    };
+    const auto [cpu_text, cuda_text] =
+        on_both({"generate", "--prompt", "The tide came in at seven", "--max-tokens", "8"});
+    CHECK(cuda_text == cpu_text);
+    const auto [cpu_loss, cuda_loss] = on_both({"perplexity", "--context", "40"});
+    CHECK(cuda_loss["perplexity"] == doctest::Approx(cpu_loss["perplexity"].get<double>()).epsilon(1e-4));
+    const auto [cpu, cuda] = on_both({"evict", "--context", "40", "--continuation", "1", "--samples", "2",
+                                      "--window", "4", "--keep", "0.3"});
+    REQUIRE(cuda["rows"].size() == 5);
+    CHECK(cuda["backend"] == "cuda");
+    for (std::size_t row = 0; row < 5; ++row) {
+      CHECK(cuda["rows"][row]["kl"] ==
+            doctest::Approx(cpu["rows"][row]["kl"].get<double>()).epsilon(1e-3).scale(1e-3));
+      CHECK(cuda["rows"][row]["cache_bytes"] == cpu["rows"][row]["cache_bytes"]);
+    }
+  }
 }

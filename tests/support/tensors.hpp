@@ -15,6 +15,9 @@
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
 
+TYPE_TO_STRING(attn::bf16);
+TYPE_TO_STRING(attn::f16);
+
 inline constexpr float kInf = std::numeric_limits<float>::infinity();
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "attn/core/scratch.hpp"
 #include "attn/core/view.hpp"
-#include "attn/cpu/arena.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/rotated_keys.hpp"
 #include "attn/cpu/sums.hpp"
@@ -114,7 +114,7 @@ class Attend {
 
   template <class Out>
   void run(View<Out> out, View<float> lse, Workspace<Host> workspace) {
-    const Scratch scratch(bytes(), workspace);
+    const Scratch<Host> scratch(bytes(), workspace);
     Arena arena(scratch.data());
     lay_out(arena);
     rotate_keys(team_, call_, blocking_, rotated_);

@@ -51,6 +51,7 @@ struct Cpu {
     return threads > 0 ? threads : detail::cpu::hardware_threads();
   }
 
+  static Host space() { return {}; }
   void synchronise() const {}
 
   /// Calls `body(i)` for each i below `count`. `cost` is the rough number of elements that one call touches.
@@ -79,7 +80,7 @@ struct Cpu {
     C keys_alone = call;  // key_mass may be given k without v, and then plans for less work
     keys_alone.problem.value_dim = 0;
     const auto crew = team(cpu::work(call.problem));
-    return cpu::Scratch::to_lend(std::max(
+    return detail::Scratch<Host>::to_lend(std::max(
         {cpu::with_kernel<cpu::Attend>(crew, call, bytes), cpu::with_kernel<cpu::KeyMass>(crew, call, bytes),
          cpu::with_kernel<cpu::KeyMass>(team(cpu::work(keys_alone.problem)), keys_alone, bytes)}));
   }

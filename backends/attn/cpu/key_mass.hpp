@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "attn/core/scratch.hpp"
 #include "attn/core/view.hpp"
-#include "attn/cpu/arena.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/rotated_keys.hpp"
 #include "attn/cpu/sweep.hpp"
@@ -35,7 +35,7 @@ class KeyMass {
   }
 
   void run(View<const float> lse, View<float> mass, Workspace<Host> workspace) {
-    const Scratch scratch(bytes(), workspace);
+    const Scratch<Host> scratch(bytes(), workspace);
     Arena arena(scratch.data());
     lay_out(arena);
     rotate_keys(team_, call_, blocking_, rotated_);

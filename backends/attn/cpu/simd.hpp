@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <utility>
 
 #include "attn/core/element.hpp"
@@ -49,6 +50,10 @@ using Floats [[gnu::vector_size(4 * kLanes)]] = float;
 using Ints [[gnu::vector_size(4 * kLanes)]] = std::int32_t;
 using Bits [[gnu::vector_size(4 * kLanes)]] = std::uint32_t;
 
+// These stand here because nvcc drops the attribute from an alias within a function.
+using Unaligned [[gnu::vector_size(4 * kLanes), gnu::aligned(4)]] = float;
+using Halves [[gnu::vector_size(2 * kLanes)]] = std::uint16_t;
+
 // AVX-512 intrinsics come in their zero-masked forms, because GCC 12 warns about the plain ones.
 inline constexpr std::uint16_t kAllLanes = 0xFFFF;
 
@@ -63,7 +68,6 @@ ATTN_DETAIL_INLINE Vector load_as(const T* from) {
 
 ATTN_DETAIL_INLINE void store(float* to, Floats vector) {
   // Unlike memcpy, a store of floats cannot change a pointer or a count, so those stay in registers.
-  using Unaligned [[gnu::vector_size(4 * kLanes), gnu::aligned(4)]] = float;
   *reinterpret_cast<Unaligned*>(to) = vector;
 }
 
@@ -77,7 +81,6 @@ ATTN_DETAIL_INLINE Floats load(const bf16* from) {
 #elif defined(ATTN_DETAIL_NEON)
   const auto wide = std::bit_cast<Bits>(vmovl_u16(load_as<uint16x4_t>(from)));
 #else
-  using Halves [[gnu::vector_size(2 * kLanes)]] = std::uint16_t;
   const Bits wide = __builtin_convertvector(load_as<Halves>(from), Bits);
 #endif
   return std::bit_cast<Floats>(wide << 16U);
@@ -135,12 +138,13 @@ ATTN_DETAIL_INLINE Floats flag_overflow(Floats x) { return fma(x, Floats{}, x); 
 /// e^x for x up to 88; exactly 1 at 0. It is exactly 0 below 2^-100, so that no subnormal weight slows the
 /// second product. The error grows as 2^-24 |x|, as that of a logit of that size does anyway.
 ATTN_DETAIL_INLINE Floats exp(Floats x) {
-  constexpr auto kTerms = exp2_coefficients();
+  constexpr auto kExcess = exp2_excess();
   const Floats rounded = fma(x, splat(kLog2E), splat(kRoundToExponent));
   const Floats fraction = fma(x, splat(kLog2E), kRoundToExponent - rounded);
-  Floats sum = splat(kTerms[0]);
+  Floats sum = splat(kExcess.terms[0]);
   ATTN_DETAIL_UNROLL
-  for (std::size_t term = 1; term < kTerms.size(); ++term) sum = fma(sum, fraction, splat(kTerms[term]));
+  for (std::size_t term = 1; term < std::size(kExcess.terms); ++term)
+    sum = fma(sum, fraction, splat(kExcess.terms[term]));
   const Floats value =
       fma(sum, fraction, splat(1)) * std::bit_cast<Floats>(std::bit_cast<Bits>(rounded) << 23U);
   return x < -69.0F ? Floats{} : value;

@@ -7,7 +7,7 @@
 
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
-#include "attn/cpu/arena.hpp"
+#include "attn/core/scratch.hpp"
 #include "attn/cpu/panel.hpp"
 
 namespace attn::detail::cpu {

@@ -7,7 +7,7 @@
 
 #include "attn/core/policy.hpp"
 #include "attn/core/rotate.hpp"
-#include "attn/cpu/arena.hpp"
+#include "attn/core/scratch.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/tile.hpp"

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "attn/core/rotate.hpp"
+#include "attn/core/scratch.hpp"
 #include "attn/core/source.hpp"
-#include "attn/cpu/arena.hpp"
 #include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"

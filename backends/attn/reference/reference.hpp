@@ -1,5 +1,9 @@
 #pragma once
 
+// Eigen's device code compiles only under an experimental flag of nvcc's, and the reference needs none of it.
+#if defined(__CUDACC__) && !defined(EIGEN_MAJOR_VERSION) && !defined(EIGEN_NO_CUDA)
+#define EIGEN_NO_CUDA
+#endif
 #include <Eigen/Core>
 #include <cmath>
 #include <cstdint>
@@ -103,6 +107,7 @@ void for_each_query(const C& call, Head head, const Visit& visit) {
 struct Reference {
   using Space = Host;
 
+  static Host space() { return {}; }
   void synchronise() const {}
 
   template <class Body>

@@ -7,6 +7,7 @@
 
 #include "attn/cache/needs.hpp"
 #include "attn/cache/storage.hpp"
+#include "attn/core/ranking.hpp"
 #include "attn/core/source.hpp"
 #include "attn/ops/encode.hpp"
 #include "attn/ops/key_mass.hpp"
@@ -25,6 +26,17 @@ struct DenseCacheSource : DenseSource<T, Space> {
   /// A cache is in time order, so the ends are the bounds.
   ATTN_HD Range position_range(Head head, Range indices) const {
     return {this->position(head, indices.min), this->position(head, indices.max)};
+  }
+};
+
+template <class Space>
+struct NumberToken {
+  View<std::int32_t, Space> positions;
+  std::int32_t first;
+
+  ATTN_HD void operator()(std::int64_t i) const {
+    const Place at = place_of(i, positions.extent(1), positions.extent(2));
+    *positions.at(at.batch, at.head, at.token) = first + at.token;
   }
 };
 
@@ -122,9 +134,7 @@ class DenseCache {
     detail::copy(backend, detail::read_only(v), next.values.view().slice(2, size(), tokens));
     if (next.is_rotated) detail::rotate_tensor(backend, rotation, new_keys, {.first = first});
     const auto numbers = next.positions.view().slice(2, size(), tokens);
-    backend.for_each(numbers.size(), 1, [=] ATTN_HD(std::int64_t i) {
-      detail::row_start(numbers, i / tokens)[i % tokens] = first + static_cast<std::int32_t>(i % tokens);
-    });
+    backend.for_each(numbers.size(), 1, detail::NumberToken<Space>{numbers, first});
 
     next.size += tokens;
     next.seen += tokens;
@@ -147,8 +157,7 @@ class DenseCache {
     State next = now_;
     if (needs().mass) {
       auto sum = key_mass(backend, spec, q, *this, lse);
-      backend.for_each(sum.size(), 1,
-                       [to = sum.data(), from = mass().data()] ATTN_HD(std::int64_t i) { to[i] += from[i]; });
+      backend.for_each(sum.size(), 1, detail::AddElement<Real<T>>{sum.data(), mass().data()});
       next.mass = std::move(sum);
     }
     if (needs().queries > 0) next.queries = latest_queries(backend, detail::read_only(q));
@@ -156,10 +165,18 @@ class DenseCache {
     now_ = std::move(next);
   }
 
-  /// Keeps the tokens at `indices`, [batch, kv_heads, kept] and rising, and frees the others' memory.
+  /// Keeps the tokens at `indices`, [batch, kv_heads, kept] and rising, and frees the others' memory. On a
+  /// device it waits, to check them.
   template <Backend B>
   void keep(const B& backend, View<const std::int32_t, Space> indices) {
-    check_indices(indices);
+    const SourceShape held = source().shape();
+    detail::check_shape("keep", "indices", indices.shape(), {held.batch, held.kv_heads, indices.extent(2)});
+    check_rising(to_host(backend, indices));
+    keep(backend, indices, detail::Trusted{});
+  }
+
+  template <Backend B>
+  void keep(const B& backend, View<const std::int32_t, Space> indices, detail::Trusted /*tag*/) {
     State next = now_;
     next.keys = now_.keys.gathered(backend, indices);
     next.values = now_.values.gathered(backend, indices);
@@ -272,8 +289,7 @@ class DenseCache {
                           {q.extent(0), older.extent(1), q.extent(2), q.extent(3)});
     const std::int64_t fresh = std::min(q.extent(2), needs().queries);
     const std::int64_t carried = continues ? std::min(older.extent(2), needs().queries - fresh) : 0;
-    Tensor<T, Space> latest({q.extent(0), q.extent(1), carried + fresh, q.extent(3)},
-                            detail::Uninitialised{});
+    auto latest = detail::unfilled<T>(backend, {q.extent(0), q.extent(1), carried + fresh, q.extent(3)});
     if (carried > 0) {
       detail::copy(backend, older.slice(2, older.extent(2) - carried, carried),
                    latest.view().slice(2, 0, carried));
@@ -282,18 +298,13 @@ class DenseCache {
     return latest;
   }
 
-  void check_indices(View<const std::int32_t, Space> indices) const {
-    const SourceShape held = source().shape();
-    detail::check_shape("keep", "indices", indices.shape(), {held.batch, held.kv_heads, indices.extent(2)});
-    for (std::int64_t head = 0; std::same_as<Space, Host> && head < held.batch * held.kv_heads; ++head) {
-      std::int32_t before = -1;
-      for (std::int64_t i = 0; i < indices.extent(2); ++i) {
-        const std::int32_t index = *indices.at(head / held.kv_heads, head % held.kv_heads, i);
-        if (index <= before || index >= size()) {
-          detail::fail<ArgumentError>("keep: indices holds ", index, " at place ", i,
-                                      "; expected rising indices below the cache's ", size(), " tokens");
-        }
-        before = index;
+  void check_rising(const Tensor<std::int32_t>& indices) const {
+    for (std::int64_t i = 0; i < indices.size(); ++i) {
+      const std::int64_t place = i % indices.extent(2);
+      const std::int32_t index = indices.data()[i];
+      if (index <= (place == 0 ? -1 : indices.data()[i - 1]) || index >= size()) {
+        detail::fail<ArgumentError>("keep: indices holds ", index, " at place ", place,
+                                    "; expected rising indices below the cache's ", size(), " tokens");
       }
     }
   }

@@ -28,6 +28,20 @@ struct CacheBytes {
 
 namespace detail {
 
+template <class T, class Space>
+struct GatherToken {
+  View<const T, Space> from;
+  View<const std::int32_t, Space> indices;
+  T* to;
+  std::int64_t width;
+
+  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
+    const Place at = place_of(row, indices.extent(1), indices.extent(2));
+    const T* const token = from.at(at.batch, at.head, *indices.at(at.batch, at.head, at.token));
+    for (std::int64_t c = lane.first; c < width; c += lane.step) to[row * width + c] = token[c];
+  }
+};
+
 /// An optional tensor, [batch, heads, tokens] or [batch, heads, tokens, dim], that snapshots of a cache
 /// share.
 template <class T, class Space>
@@ -47,7 +61,7 @@ class Column {
   /// A new column of `shape` that starts with this one's first `tokens` tokens and goes on with zeros.
   template <class B>
   Column extended(const B& backend, std::int64_t tokens, const Shape& shape) const {
-    Tensor<T, Space> longer(shape);
+    auto longer = zeros<T>(backend, shape);
     if (given()) copy(backend, first(tokens), longer.view().slice(2, 0, tokens));
     return longer;
   }
@@ -57,18 +71,11 @@ class Column {
   Column gathered(const B& backend, View<const std::int32_t, Space> indices) const {
     if (!given()) return {};
     const View<const T, Space> from = view();
-    const std::int64_t heads = indices.extent(1);
-    const std::int64_t kept = indices.extent(2);
     const std::int64_t width = from.rank() == 4 ? from.extent(3) : 1;
     Shape shape = from.shape();
-    shape[2] = kept;
-    Tensor<T, Space> result(shape, Uninitialised{});
-    backend.for_each(indices.size(), width, [=, to = result.data()] ATTN_HD(std::int64_t row) {
-      const std::int64_t head = row / kept;
-      const T* const token =
-          from.at(head / heads, head % heads, *indices.at(head / heads, head % heads, row % kept));
-      for (std::int64_t c = 0; c < width; ++c) to[row * width + c] = token[c];
-    });
+    shape[2] = indices.extent(2);
+    auto result = unfilled<T>(backend, shape);
+    for_each_row(backend, indices.size(), width, GatherToken<T, Space>{from, indices, result.data(), width});
     return result;
   }
 

@@ -4,24 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/policy.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/source.hpp"
 #include "attn/core/view.hpp"
 
-namespace attn {
-
-/// A value that owns no tensors and says where and how operations run: `Reference` or `Cpu`.
-/// docs/architecture.md lists its members.
-template <class B>
-concept Backend = requires(const B& backend, void (*body)(std::int64_t)) {
-  typename B::Space;
-  backend.synchronise();
-  backend.for_each(std::int64_t{}, std::int64_t{}, body);
-};
-
-namespace detail {
+namespace attn::detail {
 
 /// Memory that the caller lends to one operation; absent if the backend should allocate.
 template <class Space>
@@ -68,23 +58,29 @@ struct Call {
   bool q_at_end;  ///< the queries end where each head's keys end, and `q_positions` is unused
   Source source;
   R rotation;
+  bool rotates;      ///< false if there is no rotation
   bool rotate_keys;  ///< false if there is no rotation, or the source's keys have been through it
   M mask;
   ScoreModifiers modifiers;
   double scale;
 
   /// Query heads per KV head.
-  ATTN_HD std::int32_t group() const { return static_cast<std::int32_t>(problem.heads / problem.kv_heads); }
+  ATTN_HD std::int32_t group() const {
+    return static_cast<std::int32_t>(problem.heads) / static_cast<std::int32_t>(problem.kv_heads);
+  }
+
+  /// `head` is a query head of `keys`' group.
+  ATTN_HD std::int32_t query_position(Head keys, std::int32_t head, std::int32_t index) const {
+    if (q_at_end) return static_cast<std::int32_t>(end_position(source, keys) - problem.queries + index);
+    return q_positions(keys.batch, head, index);
+  }
 
   /// A site with the query's half filled in.
   ATTN_HD Site query_site(std::int32_t batch, std::int32_t head, std::int32_t index) const {
     const std::int32_t kv_head = head / group();
-    const std::int32_t position =
-        q_at_end ? static_cast<std::int32_t>(end_position(source, {batch, kv_head}) - problem.queries + index)
-                 : q_positions(batch, head, index);
+    const std::int32_t position = query_position({batch, kv_head}, head, index);
     return {.batch = batch, .head = head, .kv_head = kv_head, .q_pos = position, .q_index = index};
   }
 };
 
-}  // namespace detail
-}  // namespace attn
+}  // namespace attn::detail

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
 
+#include "attn/core/bit_cast.hpp"
 #include "attn/core/macros.hpp"
 
 namespace attn {
@@ -15,13 +15,13 @@ class bf16 {
   bf16() = default;
 
   ATTN_HD explicit bf16(float value) {
-    const auto wide = std::bit_cast<std::uint32_t>(value);
+    const auto wide = detail::bit_cast<std::uint32_t>(value);
     const bool is_nan = (wide & 0x7FFFFFFFU) > 0x7F800000U;
     const std::uint32_t rounded = wide + 0x7FFFU + ((wide >> 16U) & 1U);
     bits_ = static_cast<std::uint16_t>((is_nan ? wide | 0x400000U : rounded) >> 16U);
   }
 
-  ATTN_HD explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits_} << 16U); }
+  ATTN_HD explicit operator float() const { return detail::bit_cast<float>(std::uint32_t{bits_} << 16U); }
 
  private:
   std::uint16_t bits_;
@@ -33,7 +33,7 @@ class f16 {
   f16() = default;
 
   ATTN_HD explicit f16(float value) {
-    const auto wide = std::bit_cast<std::uint32_t>(value);
+    const auto wide = detail::bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = wide & 0x7FFFFFFFU;
     std::uint32_t narrow = 0;
     if (magnitude > 0x7F800000U) {
@@ -44,7 +44,7 @@ class f16 {
       narrow = (magnitude - kBiasGap + 0xFFFU + ((magnitude >> 13U) & 1U)) >> 13U;
     } else {
       // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
-      narrow = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7FFU;
+      narrow = detail::bit_cast<std::uint32_t>(detail::bit_cast<float>(magnitude) + 0.5F) & 0x7FFU;
     }
     bits_ = static_cast<std::uint16_t>(narrow | ((wide >> 16U) & 0x8000U));
   }
@@ -55,9 +55,9 @@ class f16 {
     if (magnitude >= 0x7C00U) {
       wide += kBiasGap;
     } else if (magnitude < 0x400U) {
-      wide = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+      wide = detail::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
     }
-    return std::bit_cast<float>(wide | ((bits_ & 0x8000U) << 16U));
+    return detail::bit_cast<float>(wide | ((bits_ & 0x8000U) << 16U));
   }
 
  private:

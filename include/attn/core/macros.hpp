@@ -3,12 +3,14 @@
 /// Marks a function that kernels call, such as a policy's `operator()`. Empty outside nvcc.
 #if defined(__CUDACC__)
 #define ATTN_HD __host__ __device__
+// nvcc only warns when a kernel calls a function that lacks the mark, and then computes nonsense.
+#pragma nv_diag_error 20011, 20013, 20014, 20015
 #else
 #define ATTN_HD
 #endif
 
 // A call left in a loop stops it from vectorising, and -O2 alone inlines too little.
-#define ATTN_DETAIL_INLINE [[gnu::always_inline]] inline
+#define ATTN_DETAIL_INLINE __attribute__((always_inline)) inline
 
 // -O2 does not unroll, and an array of registers stays in memory unless its loop is gone.
 #if defined(__CUDA_ARCH__) || defined(__clang__)
@@ -17,6 +19,16 @@
 #define ATTN_DETAIL_UNROLL
 #else
 #define ATTN_DETAIL_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+// In a GPU kernel, a loop over registers must be unrolled, and a rare one must not, or it costs registers
+// that the main loop needs.
+#if defined(__CUDA_ARCH__)
+#define ATTN_DETAIL_GPU_UNROLL _Pragma("unroll")
+#define ATTN_DETAIL_GPU_ROLL _Pragma("unroll 1")
+#else
+#define ATTN_DETAIL_GPU_UNROLL
+#define ATTN_DETAIL_GPU_ROLL
 #endif
 
 // Says that a loop's iterations do not overlap in memory; GCC's -O2 will not test for that at run time.

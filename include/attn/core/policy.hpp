@@ -6,6 +6,7 @@
 
 #include "attn/core/macros.hpp"
 #include "attn/core/site.hpp"
+#include "attn/core/space.hpp"
 
 namespace attn {
 
@@ -78,15 +79,25 @@ struct Borrowed {
   const P* policy;
 
   template <class... Arguments>
-  auto operator()(Arguments... arguments) const -> decltype((*policy)(arguments...)) {
+  ATTN_HD auto operator()(Arguments... arguments) const -> decltype((*policy)(arguments...)) {
     return (*policy)(arguments...);
   }
-  Coverage classify(const TileBounds& tile) const { return detail::classify(*policy, tile); }
-  Pairing pairing() const requires Rotation<P> { return policy->pairing(); }
-  double angle(std::int32_t pair, std::int32_t position) const requires Rotation<P> {
+  ATTN_HD Coverage classify(const TileBounds& tile) const { return detail::classify(*policy, tile); }
+  ATTN_HD Pairing pairing() const requires Rotation<P> { return policy->pairing(); }
+  ATTN_HD double angle(std::int32_t pair, std::int32_t position) const requires Rotation<P> {
     return policy->angle(pair, position);
   }
 };
+
+/// nvcc's host pass wraps an `ATTN_HD` lambda in a class that is not trivially copyable. Its device pass sees
+/// the lambda itself, and so makes the check.
+template <class P>
+inline constexpr bool kCopiesToKernel =
+#if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
+    true;
+#else
+    std::is_trivially_copyable_v<P>;
+#endif
 
 /// The small value that a kernel holds for a policy. A policy's own `bind(backend, problem)` runs on the host
 /// before every call, and is the place to check parameters.
@@ -94,9 +105,14 @@ template <class P, class Backend>
 auto bind_policy(const P& policy, const Backend& backend, const Problem& problem) {
   if constexpr (requires { policy.bind(backend, problem); }) {
     static_assert(
-        std::is_trivially_copyable_v<decltype(policy.bind(backend, problem))>,
+        kCopiesToKernel<decltype(policy.bind(backend, problem))>,
         "attn: bind() must return a trivially copyable view, such as a pointer to the policy's table");
     return policy.bind(backend, problem);
+  } else if constexpr (!std::same_as<typename Backend::Space, Host>) {
+    static_assert(std::is_class_v<P> && kCopiesToKernel<P>,
+                  "attn: on a device, a policy must be a trivially copyable struct, or have a bind() that "
+                  "returns one; see attn::lend");
+    return policy;
   } else if constexpr (std::is_trivially_copyable_v<P> && sizeof(P) <= 256) {
     return policy;
   } else {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <initializer_list>
 
+#include "attn/core/bit_cast.hpp"
 #include "attn/core/element.hpp"
 #include "attn/core/error.hpp"
+#include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/math.hpp"
 #include "attn/core/policy.hpp"
@@ -20,6 +21,14 @@ inline void check_pairing(const char* operation, Pairing pairing, std::int64_t h
   }
 }
 
+/// Turns (x, y) in double, rounding once.
+template <class T>
+ATTN_HD ATTN_DETAIL_INLINE void turn_pair(double angle, double x, double y, T& to_x, T& to_y) {
+  const CosSin turn = cos_sin(angle);
+  to_x = convert<T>(x * turn.cos - y * turn.sin);
+  to_y = convert<T>(x * turn.sin + y * turn.cos);
+}
+
 /// Turns `Count` pairs from `first`. The fixed count lets -O2 vectorise both loops.
 template <int Count, bool Interleaved, class R, class T>
 ATTN_HD ATTN_DETAIL_INLINE void rotate_pairs(const R& rotation, std::int32_t position, int first, int pairs,
@@ -31,11 +40,8 @@ ATTN_HD ATTN_DETAIL_INLINE void rotate_pairs(const R& rotation, std::int32_t pos
   for (int i = 0; i < Count; ++i) angles[i] = rotation.angle(first + i, position);
   ATTN_DETAIL_INDEPENDENT
   for (int i = 0; i < Count; ++i) {
-    const CosSin turn = cos_sin(angles[i]);
-    const auto x = convert<double>(xs[kStep * i]);
-    const auto y = convert<double>(ys[kStep * i]);
-    xs[kStep * i] = convert<T>(x * turn.cos - y * turn.sin);
-    ys[kStep * i] = convert<T>(x * turn.sin + y * turn.cos);
+    turn_pair(angles[i], convert<double>(xs[kStep * i]), convert<double>(ys[kStep * i]), xs[kStep * i],
+              ys[kStep * i]);
   }
 }
 
@@ -58,6 +64,20 @@ template <class R, class T>
   }
 }
 
+/// The same for one lane's share of the pairs.
+template <class R, class T>
+ATTN_HD ATTN_DETAIL_INLINE void rotate_row(const R& rotation, std::int32_t position, T* row, Lane lane) {
+  if (lane.step == 1) return rotate_row(rotation, position, row);
+  const Pairing pairing = rotation.pairing();
+  for (int pair = lane.first; pair < pairing.dim / 2; pair += lane.step) {
+    if (pairing.interleaved) {
+      rotate_pairs<1, true>(rotation, position, pair, pairing.dim / 2, row);
+    } else {
+      rotate_pairs<1, false>(rotation, position, pair, pairing.dim / 2, row);
+    }
+  }
+}
+
 /// Tells rotations apart by what they do, so that a user's own needs no identity of its own. 0 for none.
 template <class R>
 std::uint64_t fingerprint(const R& rotation) {
@@ -66,7 +86,8 @@ std::uint64_t fingerprint(const R& rotation) {
   std::uint64_t print = hash(pairing.dim, pairing.interleaved);
   for (std::int32_t pair = 0; pair < pairing.dim / 2; ++pair) {
     for (const std::int32_t position : {1, 1000003}) {
-      print = hash(print, std::bit_cast<std::uint64_t>(static_cast<double>(rotation.angle(pair, position))));
+      print =
+          hash(print, detail::bit_cast<std::uint64_t>(static_cast<double>(rotation.angle(pair, position))));
     }
   }
   return print | 1U;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -28,8 +26,8 @@ class Shape {
   }
 
   ATTN_HD int rank() const { return rank_; }
-  ATTN_HD std::int64_t operator[](int axis) const { return values_[static_cast<std::size_t>(axis)]; }
-  ATTN_HD std::int64_t& operator[](int axis) { return values_[static_cast<std::size_t>(axis)]; }
+  ATTN_HD std::int64_t operator[](int axis) const { return values_[axis]; }
+  ATTN_HD std::int64_t& operator[](int axis) { return values_[axis]; }
   bool operator==(const Shape&) const = default;
 
   /// For example "[1, 8, 512, 64]".
@@ -40,7 +38,7 @@ class Shape {
   }
 
  private:
-  std::array<std::int64_t, kMaxRank> values_{};
+  std::int64_t values_[kMaxRank] = {};
   int rank_ = 0;
 };
 
@@ -69,6 +67,17 @@ namespace detail {
     step *= shape[axis];
   }
   return strides;
+}
+
+// Kernels cannot call `std::min` and `std::max` without an experimental flag of nvcc's.
+template <class T>
+ATTN_HD constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+ATTN_HD constexpr T larger(T a, T b) {
+  return a < b ? b : a;
 }
 
 ATTN_HD constexpr std::int64_t ceil_div(std::int64_t count, std::int64_t step) {

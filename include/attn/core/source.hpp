@@ -30,9 +30,8 @@ struct Head {
 /// Optional members, each for speed or for caches:
 /// - `const Value* key_row(Head, index)` and `value_row`: a token's contiguous row, which is then read in
 ///   place; or null.
-/// - `std::int64_t key_row_stride()` and `value_row_stride`: the distance between those rows, if it is always
-/// the
-///   same.
+/// - `std::int64_t key_row_stride()` and `value_row_stride`: the distance between those rows, if it is
+///   always the same.
 /// - `Range position_range(Head, Range indices)`: bounds on those keys' positions, without visiting each.
 /// - `std::int32_t end_position(Head)`: one past the last query's default position. Without it, the last
 ///   query sits at the last key's position.
@@ -70,6 +69,7 @@ template <class Source>
 ATTN_HD Range scan_positions(const Source& source, Head head, Range indices) {
   const std::int32_t first = source.position(head, indices.min);
   Range range{first, first};
+  ATTN_DETAIL_GPU_ROLL
   for (std::int32_t index = indices.min; index < indices.max;) {
     const std::int32_t position = source.position(head, ++index);
     range = {position < range.min ? position : range.min, position > range.max ? position : range.max};
@@ -96,6 +96,15 @@ ATTN_HD std::int64_t end_position(const Source& source, Head head) {
   }
 }
 
+template <class Source>
+ATTN_HD bool miscounted(const Source& source, Head head) {
+  if constexpr (requires { source.miscounted(head); }) {
+    return source.miscounted(head);
+  } else {
+    return false;
+  }
+}
+
 /// Keys and values in strided [batch, kv_heads, tokens, dim] memory. `values` is absent for `key_mass`.
 template <class T, class MemorySpace>
 struct DenseSource {
@@ -111,8 +120,16 @@ struct DenseSource {
     return {keys.extent(0), keys.extent(1), keys.extent(2), keys.extent(3), values.extent(3)};
   }
 
+  /// The host cannot check counts in device memory without waiting. One that is out of range reads as 0 here,
+  /// and kernels give NaN for its head.
+  ATTN_HD bool miscounted(Head head) const {
+    if (!counts.given()) return false;
+    return static_cast<std::uint32_t>(*counts.at(head.batch, head.kv_head)) > keys.extent(2);
+  }
+
   ATTN_HD std::int32_t count(Head head) const {
-    return counts.given() ? *counts.at(head.batch, head.kv_head) : static_cast<std::int32_t>(keys.extent(2));
+    if (!counts.given()) return static_cast<std::int32_t>(keys.extent(2));
+    return !std::same_as<Space, Host> && miscounted(head) ? 0 : *counts.at(head.batch, head.kv_head);
   }
 
   ATTN_HD std::int32_t position(Head head, std::int32_t index) const {

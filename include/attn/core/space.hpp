@@ -31,6 +31,9 @@ struct Host {
   /// One cache line, which is also the widest SIMD register.
   static constexpr std::size_t kAlignment = 64;
 
+  /// How many threads share a row in a plain loop.
+  static constexpr int kRowLanes = 1;
+
   static void* allocate(std::size_t bytes) {
     void* const data = ::operator new (bytes, std::align_val_t{kAlignment});
     detail::prefer_huge_pages(data, bytes);

@@ -32,29 +32,34 @@ class Tensor {
   /// No memory and no axes.
   Tensor() = default;
 
-  /// Filled with zeros.
-  explicit Tensor(const Shape& shape) : Tensor(shape, detail::Uninitialised{}) {
-    if (size_ > 0) Space::zero(data(), bytes());
+  /// Filled with zeros. A device's `space`, which is a backend's `space()`, names the stream that allocates,
+  /// copies and frees the tensor.
+  explicit Tensor(const Shape& shape, Space space = {}) : Tensor(shape, detail::Uninitialised{}, space) {
+    if (size_ > 0) space_.zero(data(), bytes());
   }
 
-  Tensor(const Shape& shape, detail::Uninitialised /*tag*/) : size_(detail::element_count(shape)) {
-    view_ = {size_ > 0 ? static_cast<T*>(Space::allocate(bytes())) : nullptr, shape};
+  Tensor(const Shape& shape, detail::Uninitialised tag) requires kOnHost : Tensor(shape, tag, {}) {}
+
+  Tensor(const Shape& shape, detail::Uninitialised /*tag*/, Space space)
+      : space_(space), size_(detail::element_count(shape)) {
+    view_ = {size_ > 0 ? static_cast<T*>(space_.allocate(bytes())) : nullptr, shape};
   }
 
-  Tensor(const Tensor& other) : Tensor(other.shape(), detail::Uninitialised{}) {
-    if (size_ > 0) Space::copy(data(), other.data(), bytes());
+  Tensor(const Tensor& other) : Tensor(other.shape(), detail::Uninitialised{}, other.space_) {
+    if (size_ > 0) space_.copy(data(), other.data(), bytes());
   }
 
   Tensor(Tensor&& other) noexcept
-      : size_(std::exchange(other.size_, 0)), view_(std::exchange(other.view_, {})) {}
+      : space_(other.space_), size_(std::exchange(other.size_, 0)), view_(std::exchange(other.view_, {})) {}
 
   Tensor& operator=(Tensor other) noexcept {
+    std::swap(space_, other.space_);
     std::swap(size_, other.size_);
     std::swap(view_, other.view_);
     return *this;
   }
 
-  ~Tensor() { Space::release(data()); }
+  ~Tensor() { space_.release(data()); }
 
   T* data() { return view_.data(); }
   const T* data() const { return view_.data(); }
@@ -87,6 +92,7 @@ class Tensor {
   const T* end() const requires kOnHost { return data() + size_; }
 
  private:
+  Space space_;
   std::int64_t size_ = 0;
   View<T, Space> view_;
 };
@@ -97,7 +103,18 @@ concept TensorLike = requires(const X& tensor) {
   View<const typename X::Value, typename X::Space>(tensor);
 };
 
+/// A tensor of zeros in the backend's memory.
+template <class T, class B>
+Tensor<T, typename B::Space> zeros(const B& backend, const Shape& shape) {
+  return Tensor<T, typename B::Space>(shape, backend.space());
+}
+
 namespace detail {
+
+template <class T, class B>
+Tensor<T, typename B::Space> unfilled(const B& backend, const Shape& shape) {
+  return {shape, Uninitialised{}, backend.space()};
+}
 
 template <TensorLike X>
 View<const typename X::Value, typename X::Space> read_only(const X& tensor) {

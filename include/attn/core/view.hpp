@@ -67,9 +67,14 @@ class View {
     return data_ + offset;
   }
 
-  /// One element. Indices are checked by `assert` alone.
+  /// One element. Indices are checked by `assert` alone. In device memory, only kernels may call it.
   template <std::integral... Index>
   ATTN_HD T& operator()(Index... index) const {
+#if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
+    if constexpr (!std::same_as<Space, Host>) {
+      detail::fail<Error>("view: the host read an element in device memory; expected attn::to_host first");
+    }
+#endif
     assert(contains(index...) && "attn: one index per axis, each within its extent");
     return *at(index...);
   }

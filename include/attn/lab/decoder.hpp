@@ -14,10 +14,19 @@
 #include <utility>
 #include <vector>
 
-#include "attn/attn.hpp"
 #include "attn/lab/config.hpp"
 #include "attn/lab/decoder_steps.hpp"
 #include "attn/lab/decoder_weights.hpp"
+#include "attn/library.hpp"
+
+// Eigen loses its SIMD under nvcc, and the linker may then pick that form for the whole program.
+#if !defined(__CUDACC__)
+#include "attn/attn.hpp"
+#endif
+
+namespace attn {
+struct Cpu;
+}  // namespace attn
 
 namespace attn::lab {
 
@@ -179,22 +188,16 @@ class Decoder {
     const auto tokens = static_cast<std::int64_t>(ids.size());
     check_length(first_position + tokens);
     check_ids(ids);
-    const std::int64_t width = config_.hidden_size;
-    const auto rows = to(backend_, View<const std::int32_t>(ids.data(), {tokens}));
-    Tensor<float, Space> x({1, tokens, width}, attn::detail::Uninitialised{});
-    backend_.for_each(
-        tokens, width,
-        [=, id = rows.data(), table = embeddings_.data(), out = x.data()] ATTN_HD(std::int64_t t) {
-          for (std::int64_t c = 0; c < width; ++c) out[t * width + c] = table[id[t] * width + c];
-        });
+    auto x = detail::look_up(backend_, embeddings_, {ids.data(), {tokens}});
     if (positions_) return add_positions(backend_, *positions_, x, first_position);
     return x;
   }
 
   Tensor<float> read_out(View<const float, Space> hidden) const {
     const Tensor<float, Space> normal = normalised(cast<float>(backend_, hidden), final_norm_);
-    Tensor<float> logits =
-        attn::detail::project(backend_, normal.view(), (head_.given() ? head_ : embeddings_).view());
+    Tensor<float> logits = attn::detail::move_to_host(
+        backend_,
+        attn::detail::project(backend_, normal.view(), (head_.given() ? head_ : embeddings_).view()));
     if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); })) {
       detail::fail_file(model_dir_, "gives logits that are NaN or infinite; its weights may be damaged");
     }

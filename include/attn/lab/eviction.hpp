@@ -98,7 +98,8 @@ struct Agreement {
   double top1 = 0;
 };
 
-inline Agreement compare_logits(const Tensor<float>& full, const Tensor<float>& evicted, const Cpu& host) {
+template <class HostBackend>
+Agreement compare_logits(const Tensor<float>& full, const Tensor<float>& evicted, const HostBackend& host) {
   std::vector<Agreement> rows(static_cast<std::size_t>(full.extent(0)));
   host.for_each(full.extent(0), 16 * full.extent(1), [&](std::int64_t row) {
     const auto p = logit_row(full, row);
@@ -112,11 +113,11 @@ inline Agreement compare_logits(const Tensor<float>& full, const Tensor<float>& 
 
 /// The threads that host-side statistics may use beside this backend.
 template <class B>
-Cpu host_threads(const B& backend) {
-  if constexpr (std::same_as<B, Cpu>) {
+auto host_threads([[maybe_unused]] const B& backend) {
+  if constexpr (std::same_as<typename B::Space, Host>) {
     return backend;
   } else {
-    return {};
+    return attn::detail::Serial{};
   }
 }
 

@@ -81,7 +81,7 @@ class Attention {
     constexpr bool kEvicts = requires { cache.after_attending(backend_, spec_); };
     const auto [q, k, v] = project(x);
     auto joined = joined_heads(x);
-    Tensor<Real<T>, Space> lse({x.extent(0), heads_.heads(), x.extent(1)}, detail::Uninitialised{});
+    auto lse = detail::unfilled<Real<T>>(backend_, {x.extent(0), heads_.heads(), x.extent(1)});
 
     auto change = cache.transaction();
     cache.append(backend_, spec_, by_head(k), by_head(v));
@@ -107,6 +107,8 @@ class Attention {
   Projected project(const X& input) const {
     static_assert(std::same_as<typename X::Value, T>,
                   "attn: x must have the weights' element type; see attn::cast");
+    static_assert(std::same_as<typename X::Space, Space>,
+                  "attn: x is not in the backend's memory; use attn::to");
     const View<const T, Space> x = input;
     if (x.rank() != 3 || x.extent(2) != width()) {
       detail::fail<ShapeError>("Attention: x is ", x.shape(), "; expected [batch, tokens, ", width(), "]");
@@ -122,7 +124,7 @@ class Attention {
 
   template <class X>
   Tensor<T, Space> joined_heads(const X& x) const {
-    return {{x.extent(0), x.extent(1), heads_.heads() * heads_.dim()}, detail::Uninitialised{}};
+    return detail::unfilled<T>(backend_, {x.extent(0), x.extent(1), heads_.heads() * heads_.dim()});
   }
 
   /// Sees [batch, tokens, heads * dim] as [batch, heads, tokens, dim].

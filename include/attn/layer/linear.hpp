@@ -17,6 +17,20 @@ struct Linear {
 
 namespace detail {
 
+template <class T>
+struct AddBias {
+  T* rows;
+  const T* bias;
+  std::int64_t width;
+
+  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
+    T* const out = rows + row * width;
+    for (std::int64_t i = lane.first; i < width; i += lane.step) {
+      out[i] = convert<T>(convert<Real<T>>(out[i]) + convert<Real<T>>(bias[i]));
+    }
+  }
+};
+
 /// Maps the last axis of `x` through a weight and an optional bias, whose shapes the caller has checked.
 template <class B, class T, class Space>
 Tensor<T, Space> project(const B& backend, View<const T, Space> x, View<const T, Space> weight,
@@ -26,22 +40,12 @@ Tensor<T, Space> project(const B& backend, View<const T, Space> x, View<const T,
   const std::int64_t rows = x.size() / inputs;
   Shape shape = x.shape();
   shape[x.rank() - 1] = outputs;
-  Tensor<T, Space> y(shape, Uninitialised{});
+  auto y = unfilled<T>(backend, shape);
   if (rows == 0) return y;
-  Tensor<T, Space> contiguous;
-  if (!x.contiguous()) {
-    contiguous = cast<T>(backend, x);
-    x = contiguous;
-  }
-  backend.matmul(x.reshaped({rows, inputs}), weight, y.view().reshaped({rows, outputs}));
-  if (bias.given()) {
-    backend.for_each(rows, outputs, [=, all = y.data()] ATTN_HD(std::int64_t row) {
-      T* const out = all + row * outputs;
-      for (std::int64_t i = 0; i < outputs; ++i) {
-        out[i] = convert<T>(convert<Real<T>>(out[i]) + convert<Real<T>>(bias.data()[i]));
-      }
-    });
-  }
+  Tensor<T, Space> holder;
+  backend.matmul(packed(backend, x, holder).reshaped({rows, inputs}), weight,
+                 y.view().reshaped({rows, outputs}));
+  if (bias.given()) for_each_row(backend, rows, outputs, AddBias<T>{y.data(), bias.data(), outputs});
   return y;
 }
 

@@ -13,9 +13,11 @@ namespace attn {
 
 template <class T, class Space = Host>
 struct Result {
-  Tensor<T, Space> out;  ///< [batch, heads, queries, value dim]; zeros for a query that sees no key
-  Tensor<Real<T>, Space>
-      lse;  ///< [batch, heads, queries]: ln of the softmax's denominator, or minus infinity
+  /// [batch, heads, queries, value dim]; zeros for a query that sees no key.
+  Tensor<T, Space> out;
+
+  /// [batch, heads, queries]: ln of the softmax's denominator, or minus infinity.
+  Tensor<Real<T>, Space> lse;
 };
 
 /// The caller's memory for a result, with any strides. It must not overlap the inputs. `lse` may be left out.
@@ -33,7 +35,8 @@ using OutputsFor = std::type_identity_t<Outputs<typename Q::Value, typename B::S
 /// Runs a call into new tensors; `Holder` has the members `out` and `lse`.
 template <class Holder, class B, class C>
 Holder attend_new(const B& backend, const C& call, Workspace<typename B::Space> workspace) {
-  Holder result{{out_shape(call.problem), Uninitialised{}}, {lse_shape(call.problem), Uninitialised{}}};
+  Holder result{{out_shape(call.problem), Uninitialised{}, backend.space()},
+                {lse_shape(call.problem), Uninitialised{}, backend.space()}};
   backend.attend(call, result.out.view(), result.lse.view(), workspace);
   return result;
 }
@@ -54,7 +57,7 @@ template <Backend B, class S, TensorLike Q, TensorLike K, TensorLike V>
 auto attend(const B& backend, const S& spec, const Q& q, const K& k, const V& v,
             const detail::OptionsFor<B>& options = {}) {
   return detail::attend_new<Result<typename Q::Value, typename B::Space>>(
-      backend, detail::prepare("attend", backend, spec, options, q, k, v), options.workspace);
+      backend, detail::prepare("attend", detail::lender(backend), spec, options, q, k, v), options.workspace);
 }
 
 /// The same over a cache or a tile source.
@@ -62,29 +65,33 @@ template <Backend B, class S, TensorLike Q, KeyValues X>
 auto attend(const B& backend, const S& spec, const Q& q, const X& cache,
             const detail::OptionsFor<B>& options = {}) {
   return detail::attend_new<Result<typename Q::Value, typename B::Space>>(
-      backend, detail::prepare("attend", backend, spec, options, q, cache), options.workspace);
+      backend, detail::prepare("attend", detail::lender(backend), spec, options, q, cache),
+      options.workspace);
 }
 
 /// `attend` into the caller's memory. Given a workspace too, `Cpu` allocates nothing.
 template <Backend B, class S, TensorLike Q, TensorLike K, TensorLike V>
 void attend_into(const B& backend, const S& spec, const Q& q, const K& k, const V& v,
                  const detail::OutputsFor<B, Q>& outputs, const detail::OptionsFor<B>& options = {}) {
-  detail::attend_given(backend, detail::prepare("attend_into", backend, spec, options, q, k, v), outputs,
-                       options.workspace);
+  detail::attend_given(backend,
+                       detail::prepare("attend_into", detail::lender(backend), spec, options, q, k, v),
+                       outputs, options.workspace);
 }
 
 template <Backend B, class S, TensorLike Q, KeyValues X>
 void attend_into(const B& backend, const S& spec, const Q& q, const X& cache,
                  const detail::OutputsFor<B, Q>& outputs, const detail::OptionsFor<B>& options = {}) {
-  detail::attend_given(backend, detail::prepare("attend_into", backend, spec, options, q, cache), outputs,
-                       options.workspace);
+  detail::attend_given(backend,
+                       detail::prepare("attend_into", detail::lender(backend), spec, options, q, cache),
+                       outputs, options.workspace);
 }
 
 /// The size of `Options::workspace` that `attend` and `key_mass` need for these shapes, on this backend with
 /// this many threads. `keys` is k and v, a cache, or a tile source.
 template <Backend B, class S, TensorLike Q, class... Keys>
 std::int64_t workspace_bytes(const B& backend, const S& spec, const Q& q, const Keys&... keys) {
-  return backend.workspace_bytes(detail::prepare("workspace_bytes", backend, spec, {}, q, keys...));
+  return backend.workspace_bytes(
+      detail::prepare("workspace_bytes", detail::lender(backend), spec, {}, q, keys...));
 }
 
 }  // namespace attn

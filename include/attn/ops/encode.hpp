@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "attn/core/call.hpp"
+#include "attn/core/lend.hpp"
 #include "attn/core/rotate.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
@@ -13,6 +14,33 @@ namespace attn {
 
 namespace detail {
 
+template <class R, class T, class Space>
+struct RotateInPlace {
+  R rotation;
+  View<T, Space> x;
+  Positions<Space> positions;
+
+  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
+    const Place at = place_of(row, x.extent(1), x.extent(2));
+    rotate_row(rotation, positions(at.batch, at.head, at.token), x.at(at.batch, at.head, at.token), lane);
+  }
+};
+
+template <class Embedding, class T, class Space>
+struct AddEmbedding {
+  Embedding embedding;
+  View<T, Space> x;
+  std::int64_t first_position;
+
+  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
+    const std::int64_t token = row % x.extent(1);
+    T* const out = x.at(row / x.extent(1), token);
+    for (std::int64_t channel = lane.first; channel < x.extent(2); channel += lane.step) {
+      out[channel] = convert<T>(convert<Real<T>>(out[channel]) + embedding(first_position + token, channel));
+    }
+  }
+};
+
 /// Rotates [batch, heads, tokens, dim] in place. Its rows must be contiguous.
 template <class B, class R, class T, class Space>
 void rotate_tensor(const B& backend, const R& rotation, View<T, Space> x, Positions<Space> positions) {
@@ -21,14 +49,10 @@ void rotate_tensor(const B& backend, const R& rotation, View<T, Space> x, Positi
   if (pairing.dim == 0) return;
   const std::int64_t heads = x.extent(1);
   const std::int64_t tokens = x.extent(2);
-  const auto bound =
-      bind_policy(rotation, backend, {x.extent(0), heads, heads, tokens, tokens, x.extent(3), 0});
-  backend.for_each(x.extent(0) * heads * tokens, 4 * pairing.dim, [=] ATTN_HD(std::int64_t row) {
-    const auto batch = static_cast<std::int32_t>(row / tokens / heads);
-    const auto head = static_cast<std::int32_t>(row / tokens % heads);
-    const auto token = static_cast<std::int32_t>(row % tokens);
-    rotate_row(bound, positions(batch, head, token), x.at(batch, head, token));
-  });
+  const auto& tables = lender(backend);
+  auto bound = bind_policy(rotation, tables, {x.extent(0), heads, heads, tokens, tokens, x.extent(3), 0});
+  for_each_row(backend, x.extent(0) * heads * tokens, 4 * pairing.dim,
+               RotateInPlace<decltype(bound), T, Space>{bound, x, positions});
 }
 
 }  // namespace detail
@@ -63,15 +87,16 @@ auto add_positions(const B& backend, const Encoder& encoder, const X& x, std::in
   const std::int64_t tokens = x.extent(1);
   const std::int64_t width = x.extent(2);
   detail::checked_start("add_positions", "first_position", first_position, tokens);
-  const auto embedding = encoder.embedding(first_position + tokens, width);
+  auto embedding = encoder.embedding(first_position + tokens, width);
+  using Embedding = decltype(embedding);
+  if constexpr (requires { typename Embedding::Space; }) {
+    static_assert(std::is_same_v<typename Embedding::Space, typename B::Space>,
+                  "attn: the encoder's table is not in the backend's memory; use attn::to");
+  }
   auto sum = cast<T>(backend, x);
-  backend.for_each(x.extent(0) * tokens, width, [=, rows = sum.view()] ATTN_HD(std::int64_t row) {
-    T* const out = rows.at(row / tokens, row % tokens);
-    for (std::int64_t channel = 0; channel < width; ++channel) {
-      const auto added = embedding(first_position + row % tokens, channel);
-      out[channel] = detail::convert<T>(detail::convert<Real<T>>(out[channel]) + added);
-    }
-  });
+  detail::for_each_row(
+      backend, x.extent(0) * tokens, width,
+      detail::AddEmbedding<Embedding, T, typename B::Space>{embedding, sum.view(), first_position});
   return sum;
 }
 

@@ -32,9 +32,9 @@ void run_key_mass(const B& backend, const C& call, const L& lse, View<R, typenam
 template <Backend B, class S, TensorLike Q, class K, TensorLike L>
 auto key_mass(const B& backend, const S& spec, const Q& q, const K& k, const L& lse,
               const detail::OptionsFor<B>& options = {}) {
-  const auto call = detail::prepare("key_mass", backend, spec, options, q, k);
-  Tensor<Real<typename Q::Value>, typename B::Space> mass(detail::mass_shape(call.problem),
-                                                          detail::Uninitialised{});
+  const auto& lender = detail::lender(backend);
+  const auto call = detail::prepare("key_mass", lender, spec, options, q, k);
+  auto mass = detail::unfilled<Real<typename Q::Value>>(backend, detail::mass_shape(call.problem));
   detail::run_key_mass(backend, call, lse, mass.view(), options.workspace);
   return mass;
 }
@@ -43,8 +43,8 @@ auto key_mass(const B& backend, const S& spec, const Q& q, const K& k, const L& 
 template <Backend B, class S, TensorLike Q, class K, TensorLike L>
 void key_mass_into(const B& backend, const S& spec, const Q& q, const K& k, const L& lse,
                    detail::RealViewFor<B, Q> mass, const detail::OptionsFor<B>& options = {}) {
-  detail::run_key_mass(backend, detail::prepare("key_mass", backend, spec, options, q, k), lse, mass,
-                       options.workspace);
+  detail::run_key_mass(backend, detail::prepare("key_mass", detail::lender(backend), spec, options, q, k),
+                       lse, mass, options.workspace);
 }
 
 }  // namespace attn

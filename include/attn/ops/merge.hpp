@@ -26,17 +26,48 @@ template <Backend B, class S, TensorLike Q, TensorLike K, TensorLike V>
 auto attend_partial(const B& backend, const S& spec, const Q& q, const K& k, const V& v,
                     const detail::OptionsFor<B>& options = {}) {
   return detail::attend_new<Partial<typename Q::Value, typename B::Space>>(
-      backend, detail::prepare("attend_partial", backend, spec, options, q, k, v), options.workspace);
+      backend, detail::prepare("attend_partial", detail::lender(backend), spec, options, q, k, v),
+      options.workspace);
 }
 
 template <Backend B, class S, TensorLike Q, KeyValues X>
 auto attend_partial(const B& backend, const S& spec, const Q& q, const X& cache,
                     const detail::OptionsFor<B>& options = {}) {
   return detail::attend_new<Partial<typename Q::Value, typename B::Space>>(
-      backend, detail::prepare("attend_partial", backend, spec, options, q, cache), options.workspace);
+      backend, detail::prepare("attend_partial", detail::lender(backend), spec, options, q, cache),
+      options.workspace);
 }
 
 namespace detail {
+
+/// Joins one lane's share of a row of `part` into `out`. The joint log-sum-exp goes to memory of its own,
+/// since every lane reads the old one.
+template <class R>
+struct MergeRow {
+  std::int64_t dim;
+  R* out;
+  const R* lse;
+  const R* part_out;
+  const R* part_lse;
+  R* joint_lse;
+
+  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
+    const double own = lse[row];
+    const double other = part_lse[row];
+    double joint = own;
+    if (other != -kInfinity<double>) {
+      const double peak = own > other ? own : other;
+      const double own_weight = std::exp(own - peak);
+      const double other_weight = std::exp(other - peak);
+      const double total = own_weight + other_weight;
+      for (std::int64_t i = row * dim + lane.first; i < (row + 1) * dim; i += lane.step) {
+        out[i] = static_cast<R>((own_weight * out[i] + other_weight * part_out[i]) / total);
+      }
+      joint = peak + std::log(total);
+    }
+    if (lane.first == 0) joint_lse[row] = static_cast<R>(joint);
+  }
+};
 
 template <class B, class T, class Space>
 void merge_into(const B& backend, Partial<T, Space>& sum, const Partial<T, Space>& part) {
@@ -47,21 +78,11 @@ void merge_into(const B& backend, Partial<T, Space>& sum, const Partial<T, Space
   check_shape("merge", "a later part's out", part.out.shape(), sum.out.shape());
   check_shape("merge", "a later part's lse", part.lse.shape(), rows);
   const std::int64_t dim = sum.out.extent(3);
-  const auto merge_row = [dim, out = sum.out.data(), lse = sum.lse.data(), part_out = part.out.data(),
-                          part_lse = part.lse.data()] ATTN_HD(std::int64_t row) {
-    const double own = lse[row];
-    const double other = part_lse[row];
-    if (other == -kInfinity<double>) return;
-    const double peak = own > other ? own : other;
-    const double own_weight = std::exp(own - peak);
-    const double other_weight = std::exp(other - peak);
-    const double total = own_weight + other_weight;
-    for (std::int64_t i = row * dim; i < (row + 1) * dim; ++i) {
-      out[i] = static_cast<R>((own_weight * out[i] + other_weight * part_out[i]) / total);
-    }
-    lse[row] = static_cast<R>(peak + std::log(total));
-  };
-  backend.for_each(sum.lse.size(), dim, merge_row);
+  auto joint_lse = unfilled<R>(backend, rows);
+  for_each_row(
+      backend, sum.lse.size(), dim,
+      MergeRow<R>{dim, sum.out.data(), sum.lse.data(), part.out.data(), part.lse.data(), joint_lse.data()});
+  sum.lse = std::move(joint_lse);
 }
 
 }  // namespace detail

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "attn/core/call.hpp"
+#include "attn/core/lend.hpp"
 #include "attn/core/rotate.hpp"
 #include "attn/core/source.hpp"
 #include "attn/core/spec.hpp"
@@ -60,6 +61,8 @@ template <TensorLike K, TensorLike V, class Space>
 auto make_source(const char* operation, const Options<Space>& options, const K& k, const V& v) {
   static_assert(std::same_as<typename K::Value, typename V::Value>,
                 "attn: k and v must have one element type; convert with attn::cast");
+  static_assert(std::same_as<typename V::Space, Space>,
+                "attn: v is not in the backend's memory; use attn::to");
   check_keys_and_values(operation, k.shape(), v.shape());
   auto source = make_source(operation, options, k);
   source.values = v;
@@ -99,7 +102,8 @@ inline void check_same_rotation(const char* operation, std::uint64_t of_keys, st
   }
 }
 
-/// Checks a call's arguments and binds its policies. `keys` is k; k and v; a tile source; or a cache.
+/// Checks a call's arguments and binds its policies. `keys` is k; k and v; a tile source; or a cache. The
+/// call is good for as long as `backend`, which comes from `lender`.
 template <class B, class S, class Q, class... Keys>
 auto prepare(const char* operation, const B& backend, const S& spec, const OptionsFor<B>& options, const Q& q,
              const Keys&... keys) {
@@ -137,6 +141,7 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
       .q_at_end = q_at_end,
       .source = source,
       .rotation = rotation,
+      .rotates = pairing.dim > 0,
       .rotate_keys = pairing.dim > 0 && encoding.rotation == 0,
       .mask = mask,
       .modifiers = {score, bias, encoding.within_cache,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "attn/core/error.hpp"
+#include "attn/core/lend.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/site.hpp"
 
@@ -56,12 +57,12 @@ class Alibi {
   }
 
   template <class Backend>
-  detail::AlibiView bind(const Backend& /*backend*/, const Problem& problem) const {
+  detail::AlibiView bind(const Backend& backend, const Problem& problem) const {
     if (problem.heads != static_cast<std::int64_t>(slopes_.size())) {
       detail::fail<ShapeError>("position::Alibi: it was made for ", slopes_.size(), " heads and q has ",
                                problem.heads, "; expected one slope per query head");
     }
-    return {slopes_.data()};
+    return detail::AlibiView{lend(backend, slopes_)};  // nvcc drops bare braces around one member
   }
 
  private:

@@ -12,8 +12,10 @@ namespace attn {
 
 namespace detail {
 
-template <class T, class Space>
+template <class T, class MemorySpace>
 struct LearnedView {
+  using Space = MemorySpace;
+
   View<const T, Space> table;
   std::int64_t offset;
 

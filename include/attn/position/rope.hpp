@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "attn/core/error.hpp"
+#include "attn/core/lend.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/policy.hpp"
 
@@ -61,16 +62,16 @@ class Rope {
 
   Pairing pairing() const { return pairing_; }
 
-  double angle(std::int32_t pair, std::int32_t position) const { return view().angle(pair, position); }
+  double angle(std::int32_t pair, std::int32_t position) const {
+    return detail::RopeView{pairing_, frequencies_.data()}.angle(pair, position);
+  }
 
   template <class Backend>
-  detail::RopeView bind(const Backend& /*backend*/, const Problem& /*problem*/) const {
-    return view();
+  detail::RopeView bind(const Backend& backend, const Problem& /*problem*/) const {
+    return {pairing_, lend(backend, frequencies_)};
   }
 
  private:
-  detail::RopeView view() const { return {pairing_, frequencies_.data()}; }
-
   static Pairing checked_pairing(const RopeOptions& options) {
     constexpr std::int64_t kMaxDim = 1 << 16;
     if (options.dim < 2 || options.dim % 2 != 0 || options.dim > kMaxDim) {

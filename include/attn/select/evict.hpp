@@ -18,6 +18,7 @@
 //   Needs needs() const                          what it reads beyond keys, values and positions
 //   Protected protect(std::int64_t budget) const tokens that survive whatever their scores
 //   bool spares(std::int32_t layer) const        layers that stay whole
+//   auto bind(backend, problem) const            as any policy, to carry a table
 //   bool evicts_first() const                    a decoded token competes for a place before it attends
 
 namespace attn {
@@ -41,6 +42,19 @@ bool spares(const Scorer& scorer, std::optional<std::int32_t> layer) {
     return false;
   }
 }
+
+template <class Scorer, class AllEvidence>
+struct ScoreToken {
+  Scorer scorer;
+  AllEvidence evidence;
+  float* scores;
+
+  ATTN_HD void operator()(std::int64_t i) const {
+    const Place at = place_of(i, evidence.shape.kv_heads, evidence.shape.keys);
+    scores[i] =
+        static_cast<float>(scorer(select::Token<AllEvidence>(evidence, {at.batch, at.head}, at.token)));
+  }
+};
 
 }  // namespace detail
 
@@ -77,8 +91,9 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
   }
   const Problem problem{shape.batch, shape.kv_heads, shape.kv_heads, 0,
                         shape.keys,  shape.dim,      shape.value_dim};
-  const auto bound = detail::bind_policy(rotation, backend, problem);
-  detail::Evidence<std::remove_const_t<decltype(source)>, std::remove_const_t<decltype(bound)>> evidence{
+  const auto& lender = detail::lender(backend);
+  auto bound = detail::bind_policy(rotation, lender, problem);
+  detail::Evidence<std::remove_const_t<decltype(source)>, decltype(bound)> evidence{
       .source = source, .shape = shape, .rotation = bound, .layer = layer};
 
   auto change = cache.transaction();
@@ -102,14 +117,12 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
     }
   }
 
-  static_assert(std::is_invocable_r_v<float, const Scorer&, Token<decltype(evidence)>>,
+  auto bound_scorer = detail::bind_policy(scorer, lender, problem);
+  using Scoring = detail::ScoreToken<decltype(bound_scorer), decltype(evidence)>;
+  static_assert(std::is_invocable_r_v<float, const decltype(bound_scorer)&, Token<decltype(evidence)>>,
                 "attn: a scorer needs `float operator()(const auto& token) const`; mind the const");
-  Tensor<float, Space> scores({shape.batch, shape.kv_heads, shape.keys}, detail::Uninitialised{});
-  backend.for_each(scores.size(), shape.dim, [=, out = scores.data()] ATTN_HD(std::int64_t i) {
-    const Head head{static_cast<std::int32_t>(i / shape.keys / shape.kv_heads),
-                    static_cast<std::int32_t>(i / shape.keys % shape.kv_heads)};
-    out[i] = static_cast<float>(scorer(Token(evidence, head, static_cast<std::int32_t>(i % shape.keys))));
-  });
+  auto scores = detail::unfilled<float>(backend, {shape.batch, shape.kv_heads, shape.keys});
+  backend.for_each(scores.size(), shape.dim, Scoring{bound_scorer, evidence, scores.data()});
   change.commit();
   return scores;
 }
@@ -127,7 +140,7 @@ void evict(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
   auto change = cache.transaction();
   const auto scores = select::score(backend, spec, cache, scorer, layer.value_or(0));
   const auto survivors = top_k(backend, scores, kept, safe);
-  cache.keep(backend, survivors);
+  cache.keep(backend, survivors, detail::Trusted{});
   change.commit();
 }
 

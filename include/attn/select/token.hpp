@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
@@ -41,8 +40,6 @@ namespace select {
 /// NaN.
 template <class Evidence>
 class Token {
-  static constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
-
  public:
   ATTN_HD Token(const Evidence& evidence, Head head, std::int32_t index)
       : all_(evidence), head_(head), index_(index) {}
@@ -124,13 +121,14 @@ class Token {
 
   template <class Table>
   ATTN_HD float read(const Table& table) const {
-    return table.given() ? static_cast<float>(*table.at(head_.batch, head_.kv_head, index_)) : kMissing;
+    return table.given() ? static_cast<float>(*table.at(head_.batch, head_.kv_head, index_))
+                         : detail::kNotANumber;
   }
 
   template <class Table>
   ATTN_HD float read_query(const Table& table, std::int32_t member, std::int32_t which,
                            std::int32_t channel) const {
-    if (!table.given()) return kMissing;
+    if (!table.given()) return detail::kNotANumber;
     return detail::convert<float>(*table.at(head_.batch, head_.kv_head * group() + member, which, channel));
   }
 

@@ -3,11 +3,6 @@ if(CMAKE_CUDA_COMPILER)
   find_package(CUDAToolkit QUIET)
 endif()
 
-function(attn_add_skipped_test name needs)
-  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -E echo "Skipped: this check needs ${needs}")
-  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
-endfunction()
-
 if(ATTN_CUTLASS_INCLUDE_DIR AND CMAKE_CUDA_COMPILER AND CUDAToolkit_FOUND)
   set_source_files_properties(layouts.cu layouts_test.cu PROPERTIES LANGUAGE CXX)
   add_library(attn-cute-layouts OBJECT layouts.cu)

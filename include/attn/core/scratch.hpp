@@ -7,7 +7,7 @@
 #include "attn/core/error.hpp"
 #include "attn/core/tensor.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail {
 
 /// Hands out aligned pieces of one block. Without a block it only counts, so the code that lays out scratch
 /// memory also measures it.
@@ -32,14 +32,15 @@ class Arena {
 };
 
 /// The scratch memory of one operation: the caller's if given, else its own.
+template <class Space>
 class Scratch {
  public:
   /// What a caller must lend for `bytes` of use, wherever it starts.
   static std::int64_t to_lend(std::int64_t bytes) { return bytes + Arena::kAlignment; }
 
-  Scratch(std::int64_t bytes, Workspace<Host> lent) {
+  Scratch(std::int64_t bytes, Workspace<Space> lent, Space space = {}) {
     if (!lent.given()) {
-      own_ = {{bytes}, Uninitialised{}};
+      own_ = {{bytes}, Uninitialised{}, space};
       block_ = own_.data();
       return;
     }
@@ -53,8 +54,8 @@ class Scratch {
   std::byte* data() const { return block_; }
 
  private:
-  Tensor<std::byte> own_;
+  Tensor<std::byte, Space> own_;
   std::byte* block_;
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "attn/core/macros.hpp"
+#include "attn/core/ranking.hpp"
+#include "attn/core/shape.hpp"
+#include "attn/cuda/launch.hpp"
+#include "attn/cuda/shared_tile.hpp"
+#include "attn/cuda/simt.hpp"
+
+namespace attn::detail::gpu {
+
+/// One block a head finds the cut a byte at a time, then lists the survivors in order. Nothing is sorted.
+struct TopKKernel {
+  static constexpr int kThreads = 256;  ///< one for each value of a byte
+  static constexpr int kResidentBlocks = 1;
+  static constexpr int kSharedBytes = kThreads * 4;
+
+  Ranking<Device> ranking;
+
+  ATTN_DETAIL_DEVICE void operator()() const {
+    const Cut cut = find_cut();
+    std::int32_t* const out = ranking.indices + std::int64_t{simt::block()} * ranking.kept;
+    Tally before{};
+    for (std::int64_t first = 0; first < ranking.tokens(); first += kThreads) {
+      const std::int64_t token = first + simt::thread();
+      const bool real = token < ranking.tokens();
+      const float own = real ? score(token) : 0;
+      const bool safe = token < ranking.begin || token >= ranking.end;
+      const bool sure = real && (safe || sort_key(own) > cut.key);
+      const bool tied = real && !safe && sort_key(own) == cut.key;
+      const Tally earlier = count(sure, tied, std::isnan(own), before);
+      if (before.nans > 0) {
+        if (std::isnan(own) && earlier.nans == 0)
+          ranking.nan_after[simt::block()] = static_cast<int>(token + 1);
+        return;
+      }
+      if (sure || (tied && earlier.tied >= cut.dropped_ties)) {
+        out[earlier.sure + larger(0, earlier.tied - cut.dropped_ties)] = static_cast<std::int32_t>(token);
+      }
+    }
+  }
+
+ private:
+  struct alignas(16) Tally {
+    int sure;
+    int tied;
+    int nans;
+    int unused;
+
+    ATTN_DETAIL_DEVICE Tally operator+(const Tally& other) const {
+      return {sure + other.sure, tied + other.tied, nans + other.nans, 0};
+    }
+  };
+
+  ATTN_DETAIL_DEVICE float score(std::int64_t token) const {
+    return ranking.row(simt::block())[token * ranking.scores.stride(2)];
+  }
+
+  ATTN_DETAIL_DEVICE Cut find_cut() const {
+    Cut cut{0, ranking.tokens() - ranking.kept};
+    for (int shift = 24; shift >= 0; shift -= 8) {
+      simt::store_shared(4 * simt::thread(), 0);
+      simt::sync_block();
+      for (std::int64_t token = std::int64_t{ranking.begin} + simt::thread(); token < ranking.end;
+           token += kThreads) {
+        const std::uint32_t key = sort_key(score(token));
+        if ((key ^ cut.key) >> shift <= 0xFFU)
+          simt::add_shared(4 * static_cast<int>(key >> shift & 0xFFU), 1);
+      }
+      simt::sync_block();
+      cut.refine(shift,
+                 [](std::uint32_t digit) { return simt::load_shared<int>(4 * static_cast<int>(digit)); });
+      simt::sync_block();
+    }
+    return cut;
+  }
+
+  /// `so_far` plus the votes of the threads before this one. `so_far` then gains the whole block's.
+  ATTN_DETAIL_DEVICE static Tally count(bool sure, bool tied, bool nan, Tally& so_far) {
+    const std::uint32_t votes[3] = {simt::ballot(sure), simt::ballot(tied), simt::ballot(nan)};
+    const auto among = [&votes](std::uint32_t lanes) {
+      return Tally{simt::count_bits(votes[0] & lanes), simt::count_bits(votes[1] & lanes),
+                   simt::count_bits(votes[2] & lanes), 0};
+    };
+    if (lane() == 0) simt::store_shared(16 * warp(), among(~0U));
+    simt::sync_block();
+    Tally earlier = among((1U << lane()) - 1);
+    for (int other = 0; other < kThreads / kWarp; ++other) {
+      if (other == warp()) earlier = earlier + so_far;
+      so_far = so_far + simt::load_shared<Tally>(16 * other);
+    }
+    simt::sync_block();
+    return earlier;
+  }
+};
+
+}  // namespace attn::detail::gpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "attn/lab/eviction.hpp"
+#include "attn/lab/inference.hpp"
+#include "commands.hpp"
+
+/// A decoder on a backend that is chosen at run time. Each backend has a file of its own, since CUDA's needs
+/// another compiler.
+class Model {
+ public:
+  using Ids = std::span<const std::int32_t>;
+
+  virtual ~Model() = default;
+
+  virtual const attn::lab::ModelConfig& config() const = 0;
+  virtual std::vector<std::int32_t> generate(Ids prompt, const attn::lab::GenerateOptions& options) const = 0;
+  virtual double perplexity(Ids ids, const attn::lab::Progress& progress) const = 0;
+  virtual std::vector<attn::lab::EvictionRow> compare_eviction(Ids text, const EvictFlags& flags,
+                                                               const attn::lab::EvictionSettings& settings,
+                                                               const attn::lab::Progress& progress) const = 0;
+};
+
+std::unique_ptr<Model> load_on_cpu(int threads, const std::filesystem::path& folder,
+                                   const attn::lab::Progress& progress);
+std::unique_ptr<Model> load_on_cuda(const std::filesystem::path& folder, const attn::lab::Progress& progress);
+
+/// Throws unless `load_on_cuda` can work: this build has CUDA, and this machine a GPU.
+void check_cuda();

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <iterator>
+#include <type_traits>
+#include <vector>
+
+#include "attn/core/loop.hpp"
+#include "attn/core/macros.hpp"
+#include "attn/core/tensor.hpp"
+
+namespace attn {
+namespace detail {
+
+/// Writes the bytes that it carries. They travel as a kernel's argument, so unlike a copy from host memory
+/// this never waits, and can be captured in a graph.
+struct Parcel {
+  static constexpr std::int64_t kBytes = 2048;
+
+  std::byte* to;
+  std::byte bytes[kBytes];
+
+  ATTN_HD void operator()(std::int64_t i) const { to[i] = bytes[i]; }
+};
+
+/// What `bind` gets in place of a device backend: that backend, and the owner of the tables lent to one call.
+template <class B>
+class Lender : public B {
+ public:
+  explicit Lender(const B& backend) : B(backend) {}
+
+  const void* copy_of(const void* table, std::int64_t bytes) const {
+    std::byte* const copy = tables_.emplace_back(unfilled<std::byte>(*this, {bytes})).data();
+    for (std::int64_t first = 0; first < bytes; first += Parcel::kBytes) {
+      const std::int64_t count = std::min(bytes - first, std::int64_t{Parcel::kBytes});
+      Parcel parcel{copy + first, {}};
+      std::memcpy(parcel.bytes, static_cast<const std::byte*>(table) + first,
+                  static_cast<std::size_t>(count));
+      this->for_each(count, 1, parcel);
+    }
+    return copy;
+  }
+
+ private:
+  mutable std::vector<Tensor<std::byte, typename B::Space>> tables_;
+};
+
+/// The backend to bind policies with. It must live until the work that uses them is queued.
+template <class B>
+decltype(auto) lender(const B& backend) {
+  if constexpr (std::same_as<typename B::Space, Host>) {
+    return backend;
+  } else {
+    return Lender<B>(backend);
+  }
+}
+
+}  // namespace detail
+
+/// For a policy's `bind`: where this call's kernels can read a contiguous table in host memory. On the host
+/// that is the table itself. A device gets a copy at each call, so keep a large table in a device tensor.
+template <class B, class Table>
+auto lend([[maybe_unused]] const B& backend, const Table& table) {
+  using T = std::remove_cvref_t<decltype(*std::data(table))>;
+  static_assert(std::is_trivially_copyable_v<T>, "attn::lend takes a table of plain values");
+  if constexpr (std::same_as<typename B::Space, Host>) {
+    return static_cast<const T*>(std::data(table));
+  } else {
+    const auto bytes = static_cast<std::int64_t>(std::size(table) * sizeof(T));
+    return static_cast<const T*>(backend.copy_of(std::data(table), bytes));
+  }
+}
+
+}  // namespace attn

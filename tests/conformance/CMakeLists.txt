@@ -1,0 +1,13 @@
+# The cases that every fast backend must pass. A program links them with one definition of subject.hpp.
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_library(attn-conformance OBJECT ${sources})
+target_link_libraries(attn-conformance PRIVATE attn::attn doctest::doctest)
+target_include_directories(attn-conformance PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_compile_options(attn-conformance PRIVATE -UNDEBUG)
+attn_set_build_flags(attn-conformance)
+
+# attn-tests uses Eigen in other files too, and Eigen needs one instruction set throughout a program.
+if(TARGET attn-tests)
+  target_link_libraries(attn-conformance PRIVATE attn::native)
+  target_link_libraries(attn-tests PRIVATE attn-conformance)
+endif()

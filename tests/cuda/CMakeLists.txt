@@ -1,0 +1,50 @@
+# The conformance suite and the *_test.cu files run twice: against the emulator, and through nvcc where there is a GPU.
+
+file(GLOB device_tests CONFIGURE_DEPENDS *_test.cu)
+file(GLOB emulator_tests CONFIGURE_DEPENDS emulated/*_test.cpp)
+
+attn_emulate_sources(sources subject.cu main.cu ${device_tests})
+attn_add_test_program(attn-emulated-tests SOURCES ${sources} ${emulator_tests}
+  LIBRARIES attn-emulator attn-conformance doctest::doctest)
+target_compile_options(attn-emulated-tests PRIVATE -O1)
+add_test(NAME emulated COMMAND attn-emulated-tests)
+foreach(order IN ITEMS forward reverse)
+  add_test(NAME emulated-${order} COMMAND attn-emulated-tests --test-suite-exclude=long)
+  set_tests_properties(emulated-${order} PROPERTIES ENVIRONMENT ATTN_EMULATOR_ORDER=${order})
+endforeach()
+
+# The kernels and the emulator once more, under AddressSanitizer. Only it sees a plain load or store that overruns.
+include(CheckCXXSourceCompiles)
+set(CMAKE_REQUIRED_QUIET ON)
+set(CMAKE_REQUIRED_LINK_OPTIONS -fsanitize=address)
+check_cxx_source_compiles("int main() {}" ATTN_HAS_ASAN)
+if(ATTN_HAS_ASAN)
+  attn_emulate_sources(sources subject.cu main.cu)
+  # The emulator speaks to ASan in these three files, which take the place of the library's own.
+  attn_add_test_program(attn-emulated-asan SOURCES ${sources} ../emulator/src/arena.cpp ../emulator/src/fiber.cpp
+    ../emulator/src/launch.cpp
+    LIBRARIES attn-emulator attn-conformance doctest::doctest)
+  target_compile_options(attn-emulated-asan PRIVATE -O1 -fsanitize=address)
+  target_link_options(attn-emulated-asan PRIVATE -fsanitize=address)
+  add_test(NAME emulated-asan COMMAND attn-emulated-asan)
+else()
+  attn_add_skipped_test(emulated-asan AddressSanitizer)
+endif()
+
+if(ATTN_BUILD_CUDA)
+  attn_add_test_program(attn-gpu-tests SOURCES subject.cu main.cu ${device_tests} LIBRARIES attn-conformance doctest::doctest)
+  # These are many kernels. Unless the build is for one GPU they stop at PTX, which the driver compiles at the start.
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "^([0-9]+)[^;]*;")
+    set_target_properties(attn-gpu-tests PROPERTIES CUDA_ARCHITECTURES ${CMAKE_MATCH_1}-virtual)
+  endif()
+  add_test(NAME gpu COMMAND attn-gpu-tests)
+  set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
+if(TARGET attn-lab-tests AND TARGET attn-lab-commands)
+  attn_emulate_sources(sources ../../examples/lab/cuda/model.cu)
+  attn_add_test_program(attn-lab-emulated SOURCES ${sources} LIBRARIES attn-emulator attn-lab-commands)
+  target_compile_options(attn-lab-emulated PRIVATE -O1)
+  target_compile_definitions(attn-lab-tests PRIVATE ATTN_LAB_EMULATED="$<TARGET_FILE:attn-lab-emulated>")
+  add_dependencies(attn-lab-tests attn-lab-emulated)
+endif()

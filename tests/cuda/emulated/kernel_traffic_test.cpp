@@ -1,0 +1,70 @@
+// What the kernels do per tile, counted by the emulator.
+#include <doctest/doctest.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "attn/cuda.hpp"
+#include "cuda/test_stream.hpp"
+#include "emulator/control.hpp"
+#include "support/tensors.hpp"
+
+namespace {
+
+constexpr auto kCausal = attn::mask::Causal{};
+
+template <class T = attn::bf16, class S>
+emulator::Counters count(const S& spec, const attn::Shape& q_shape, const attn::Shape& k_shape,
+                         bool with_mass = false) {
+  const attn::Cuda cuda = test_backend();
+  const auto q = attn::to(cuda, noise<T>(q_shape, 1));
+  const auto k = attn::to(cuda, noise<T>(k_shape, 2));
+  auto out = attn::zeros<T>(cuda, q_shape);
+  auto lse = attn::zeros<float>(cuda, {q_shape[0], q_shape[1], q_shape[2]});
+  auto mass = attn::zeros<float>(cuda, {k_shape[0], k_shape[1], k_shape[2]});
+  auto workspace = attn::zeros<std::byte>(cuda, {attn::workspace_bytes(cuda, spec, q, k, k)});
+  cuda.synchronise();
+  emulator::reset_counters();
+  attn::attend_into(cuda, spec, q, k, k, {out, lse}, {.workspace = workspace});
+  if (with_mass) attn::key_mass_into(cuda, spec, q, k, lse, mass, {.workspace = workspace});
+  cuda.synchronise();
+  return emulator::counters();
+}
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("no access to shared memory meets a bank conflict", T, attn::bf16, float) {
+  emulator::count_all_bank_conflicts(true);
+  for (const std::int64_t dim : {32, 64, 128, 256, 576}) {
+    for (const std::int64_t queries : {1, 20}) {
+      CAPTURE(dim);
+      CAPTURE(queries);
+      const auto counted = count<T>(attn::spec().mask(kCausal), {1, 2, queries, dim}, {1, 1, 150, dim});
+      CHECK(counted.async_copies > 0);
+      CHECK(counted.bank_conflicts.ldmatrix == 0);
+      CHECK(counted.bank_conflicts.async_copy == 0);
+      CHECK(counted.bank_conflicts.load == 0);
+      CHECK(counted.bank_conflicts.store == 0);
+    }
+  }
+  emulator::count_all_bank_conflicts(false);
+}
+
+TEST_CASE("causal prefill multiplies only the tiles on and below the diagonal") {
+  // Four blocks of 128 queries see 2, 4, 6 and 8 tiles of 64 keys. Each takes two products, in steps of 16 x
+  // 8 x 16.
+  constexpr std::int64_t kPerTile = 2 * 128 * 64 * 64 / (16 * 8 * 16);
+  CHECK(count(attn::spec().mask(kCausal), {1, 1, 512, 64}, {1, 1, 512, 64}).mma == 20 * kPerTile);
+}
+
+TEST_CASE("decode copies each key and value once for its whole group, 16 bytes at a time, in split blocks") {
+  constexpr std::int64_t kChunksPerRow = 128 * 2 / 16;
+  constexpr std::int64_t kParts = 2048 / 256;
+  const auto counted = count(attn::spec().mask(kCausal), {1, 16, 1, 128}, {1, 2, 2048, 128});
+  CHECK(counted.async_copies == 2 * (2 * 2048 + kParts * 16) * kChunksPerRow);
+  CHECK(counted.launches == 2);
+}
+
+TEST_CASE("with the caller's outputs and workspace, a call allocates nothing") {
+  CHECK(count(attn::spec().mask(kCausal), {1, 4, 1, 64}, {1, 1, 1000, 64}, true).allocations == 0);
+}
