@@ -1,5 +1,5 @@
 // The decoder and its experiments against transformers. tests/scripts/make_model_fixtures.py made the
-// answers.
+// answers. `Cuda` is emulated here.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "attn/cuda.hpp"
 #include "attn/lab/eviction.hpp"
 #include "attn/lab/inference.hpp"
 #include "support/error_line.hpp"
@@ -72,7 +73,7 @@ void check_real_model(const std::string& hub_name, const std::string& answer_fil
 }  // namespace
 
 TEST_CASE_TEMPLATE("each family's logits and greedy text are transformers', whole or token by token", B,
-                   attn::Cpu, attn::Reference) {
+                   attn::Cpu, attn::Reference, attn::Cuda) {
   for (const std::string name : {"llama", "smollm2", "qwen2", "qwen3", "mistral", "gpt2"}) {
     CAPTURE(name);
     const auto expected = answers(name);
@@ -89,6 +90,26 @@ TEST_CASE_TEMPLATE("each family's logits and greedy text are transformers', whol
     }
     CHECK(lab::generate(model, ids, {.max_tokens = 12, .stop_on_eos = false}) ==
           read_ids(expected, "greedy"));
+  }
+}
+
+TEST_CASE("each family's prefill, eviction and decode on the device match Cpu's") {
+  for (const std::string name : {"llama", "smollm2", "qwen2", "qwen3", "mistral", "gpt2"}) {
+    CAPTURE(name);
+    const Ids ids = read_ids(answers(name), "ids");
+    const lab::Decoder on_host(attn::Cpu{}, fixture(name));
+    const lab::Decoder on_device(attn::Cuda{}, fixture(name));
+    auto host_cache = on_host.cache({.mass = true});
+    auto device_cache = on_device.cache({.mass = true});
+    const auto prompt = std::span(ids).first(30);
+    CHECK(max_gap(on_device(prompt, device_cache), on_host(prompt, host_cache)) <= 2e-4);
+    on_host.evict(host_cache, attn::select::H2O{}, attn::select::Count{12});
+    on_device.evict(device_cache, attn::select::H2O{}, attn::select::Count{12});
+    CHECK(elements(device_cache.back().positions()) == elements(host_cache.back().positions()));
+    for (std::size_t i = 30; i < 34; ++i) {
+      const auto token = std::span(ids).subspan(i, 1);
+      CHECK(max_gap(on_device(token, device_cache), on_host(token, host_cache)) <= 2e-4);
+    }
   }
 }
 

@@ -130,28 +130,23 @@ TEST_CASE("--backend cuda runs, or says why not before it looks for the model") 
   CHECK(result.json()["perplexity"] == doctest::Approx(on_cpu).epsilon(1e-4));
 }
 
-TEST_CASE("each family's prefill, eviction and decode on the emulated device match Cpu's") {
-  for (const std::string family : {"llama", "smollm2", "qwen2", "qwen3", "mistral", "gpt2"}) {
-    CAPTURE(family);
-    const auto on_both = [&](Words arguments) {
-      arguments.insert(arguments.end(), {"--model", model(family), "--json"});
-      const auto cpu = run(arguments).json();
-      arguments.insert(arguments.end(), {"--backend", "cuda"});
-      return std::pair{cpu, run(arguments, {}, ATTN_LAB_EMULATED).json()};
-    };
-    const auto [cpu_text, cuda_text] =
-        on_both({"generate", "--prompt", "The tide came in at seven", "--max-tokens", "8"});
-    CHECK(cuda_text == cpu_text);
-    const auto [cpu_loss, cuda_loss] = on_both({"perplexity", "--context", "40"});
-    CHECK(cuda_loss["perplexity"] == doctest::Approx(cpu_loss["perplexity"].get<double>()).epsilon(1e-4));
-    const auto [cpu, cuda] = on_both({"evict", "--context", "40", "--continuation", "1", "--samples", "2",
-                                      "--window", "4", "--keep", "0.3"});
-    REQUIRE(cuda["rows"].size() == 5);
-    CHECK(cuda["backend"] == "cuda");
-    for (std::size_t row = 0; row < 5; ++row) {
-      CHECK(cuda["rows"][row]["kl"] ==
-            doctest::Approx(cpu["rows"][row]["kl"].get<double>()).epsilon(1e-3).scale(1e-3));
-      CHECK(cuda["rows"][row]["cache_bytes"] == cpu["rows"][row]["cache_bytes"]);
-    }
+TEST_CASE("on the emulated device, --backend cuda reports what the CPU does") {
+  const auto on_both = [](Words arguments) {
+    arguments.insert(arguments.end(), {"--model", model(), "--json"});
+    const auto cpu = run(arguments).json();
+    arguments.insert(arguments.end(), {"--backend", "cuda"});
+    return std::pair{cpu, run(arguments, {}, ATTN_LAB_EMULATED).json()};
+  };
+  const auto [cpu_text, cuda_text] =
+      on_both({"generate", "--prompt", "The tide came in", "--max-tokens", "8"});
+  CHECK(cuda_text == cpu_text);
+  const auto [cpu, cuda] = on_both({"evict", "--context", "40", "--continuation", "3", "--samples", "2",
+                                    "--window", "4", "--keep", "0.3"});
+  REQUIRE(cuda["rows"].size() == 5);
+  CHECK(cuda["backend"] == "cuda");
+  for (std::size_t row = 0; row < 5; ++row) {
+    CHECK(cuda["rows"][row]["kl"] ==
+          doctest::Approx(cpu["rows"][row]["kl"].get<double>()).epsilon(1e-3).scale(1e-3));
+    CHECK(cuda["rows"][row]["cache_bytes"] == cpu["rows"][row]["cache_bytes"]);
   }
 }
