@@ -85,4 +85,26 @@ TEST_CASE("a failed eviction, and indices that are out of order or range, leave 
   CHECK(elements(cache.positions()) == std::vector<std::int32_t>{0, 1, 3, 9});
 }
 
+TEST_CASE("a cache and partial results that one stream made can go on in another") {
+  cudaStream_t other = nullptr;
+  REQUIRE(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking) == cudaSuccess);
+  {
+    const attn::Cuda first = test_backend();
+    const attn::Cuda second{other};
+    const auto k = noise({1, 2, 40, 16}, 1);
+    const auto device_k = attn::to(first, k);
+    attn::DenseCache<float, attn::Device> cache;
+    cache.append(first, attn::spec(), device_k, device_k);
+    const attn::Partial<float, attn::Device> part{attn::to(first, k), attn::zeros<float>(first, {1, 2, 40})};
+    first.synchronise();
+
+    cache.append(second, attn::spec(), device_k, device_k);
+    const auto whole = attn::finish(second, attn::merge(second, part, part));
+    first.synchronise();
+    CHECK(same_bits(attn::to_host(second, cache.keys().slice(2, 0, 40)), k));
+    CHECK(same_bits(attn::to_host(second, whole.out), k));
+  }
+  CHECK(cudaStreamDestroy(other) == cudaSuccess);
+}
+
 }  // namespace layer_test

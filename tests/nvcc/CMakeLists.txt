@@ -11,6 +11,8 @@ set(nvcc "${CMAKE_CUDA_COMPILER}" ${flags})
 if(CMAKE_CUDA_HOST_COMPILER)
   list(APPEND nvcc -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
 endif()
+# As an installed package is included, which silences nvcc's warnings in its headers.
+list(TRANSFORM nvcc REPLACE "^-I$" -isystem OUTPUT_VARIABLE installed_nvcc)
 set(emulating_compiler "${CMAKE_CXX_COMPILER}" -I "${PROJECT_SOURCE_DIR}/tests/emulator/include" ${flags} -x c++)
 
 set(have_nvcc ${ATTN_BUILD_CUDA})
@@ -50,9 +52,9 @@ foreach(source IN LISTS mistakes)
     set(arch sm_75)
   endif()
   attn_add_check(nvcc-refuses-${name} NEEDS nvcc
-    COMMAND ${expect_refusal} ${nvcc} -arch=${arch} -c -o ${name}.o "${source}")
+    COMMAND ${expect_refusal} ${installed_nvcc} -arch=${arch} -c -o ${name}.o "${source}")
   # Mistakes about memory are in the types, so they show without nvcc too.
-  if(NOT name MATCHES "host_mask|old_architecture")
+  if(NOT name MATCHES "unmarked|old_architecture")
     attn_add_check(host-refuses-${name} COMMAND ${expect_refusal} ${emulating_compiler} -fsyntax-only "${source}")
   endif()
 endforeach()

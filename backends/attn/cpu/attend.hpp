@@ -6,13 +6,14 @@
 
 #include "attn/core/scratch.hpp"
 #include "attn/core/view.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/rotated_keys.hpp"
 #include "attn/cpu/sums.hpp"
 #include "attn/cpu/sweep.hpp"
 #include "attn/cpu/team.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// One thread's part in `attend`: the online softmax on top of a sweep.
 template <class Layout, class C>
@@ -180,4 +181,4 @@ class Attend {
   std::byte* worker_memory_ = nullptr;
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

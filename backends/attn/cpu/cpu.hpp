@@ -10,13 +10,14 @@
 #include "attn/core/space.hpp"
 #include "attn/core/view.hpp"
 #include "attn/cpu/attend.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/key_mass.hpp"
 #include "attn/cpu/matmul.hpp"
 #include "attn/cpu/team.hpp"
 
 namespace attn {
 
-namespace detail::cpu {
+namespace detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// Builds `Kernel` in the layout that suits the call, and hands it to `use`.
 template <template <class, class> class Kernel, class C, class Use>
@@ -25,7 +26,9 @@ auto with_kernel(const Team& team, const C& call, const Use& use) {
   return prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call)) : use(Kernel<Narrow, C>(team, call));
 }
 
-}  // namespace detail::cpu
+}  // namespace detail::cpu::inline ATTN_DETAIL_BUILD
+
+inline namespace ATTN_DETAIL_BUILD {
 
 /// The tuned backend: tiled, SIMD and threaded. Results have the same bits at any thread count.
 struct Cpu {
@@ -102,4 +105,5 @@ struct Cpu {
   detail::cpu::Team team(double work) const { return {thread_count(), parallel_for, work}; }
 };
 
+}  // namespace ATTN_DETAIL_BUILD
 }  // namespace attn

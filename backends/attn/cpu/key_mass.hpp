@@ -6,12 +6,13 @@
 
 #include "attn/core/scratch.hpp"
 #include "attn/core/view.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/rotated_keys.hpp"
 #include "attn/cpu/sweep.hpp"
 #include "attn/cpu/team.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// Shares `key_mass` among a team. A task is a run of one head's keys, over which all its queries pass in a
 /// fixed order, so no two threads add to one key.
@@ -103,4 +104,4 @@ class KeyMass {
   std::byte* worker_memory_ = nullptr;
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

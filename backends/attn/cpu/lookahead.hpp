@@ -3,9 +3,10 @@
 #include <cstdint>
 
 #include "attn/core/macros.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/simd.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// Fetches the next tile while this one is computed. Decoding reads every byte once, and would otherwise take
 /// turns between waiting for memory and leaving it idle.
@@ -64,4 +65,4 @@ class Lookahead {
   int left_ = 1 << 30;
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "attn/core/tensor.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/narrow.hpp"
 #include "attn/cpu/team.hpp"
 #include "attn/cpu/wide.hpp"
@@ -14,7 +15,7 @@
 // are read where they lie, and the bits do not depend on the thread count, which Eigen's product does not
 // offer.
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// Points `rows` at a part of w, or at widened copies of it, `width` floats each, where it cannot be read in
 /// place.
@@ -156,4 +157,4 @@ void matmul(const Team& team, View<const T> x, View<const T> w, View<T> y) {
   }
 }
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

@@ -8,12 +8,13 @@
 #include "attn/core/macros.hpp"
 #include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// The layout for decoding, where the queries are too few to fill the lanes. Channels lie in the lanes for
 /// the products, and keys for the policies and the softmax. 16-bit K and V are widened in registers.
@@ -244,4 +245,4 @@ struct Narrow {
   }
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "attn/core/site.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
 
@@ -10,7 +11,7 @@
 // queries of a single head, so that a policy sees one head across a vector. `Wide` and `Narrow` are the two
 // layouts of a panel; the loops above them are the same.
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// The query half of a panel's sites. Lanes past the last query repeat it, so policies see only real sites.
 template <class Layout>
@@ -41,4 +42,4 @@ ATTN_DETAIL_INLINE Floats weight_from(Floats logit, Floats lse) {
   return is_hidden ? Floats{} : (gap > 88.0F ? splat(kInfinity<float>) : exp(gap));
 }
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

@@ -6,10 +6,11 @@
 #include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/source.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/narrow.hpp"
 #include "attn/cpu/wide.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// True if the queries fill most of `Wide`'s lanes. The layouts round differently, so this reads only what
 /// batching and threading cannot change.
@@ -85,4 +86,4 @@ struct Blocking {
   std::int64_t per_head;
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

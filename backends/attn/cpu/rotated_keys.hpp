@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/team.hpp"
 #include "attn/cpu/tile.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// How many floats to set aside for rotating every key once, ahead of the loop. With 0, each tile is rotated
 /// as it is read, to the same bits: that is faster when few blocks read it, and it keeps the copy of long
@@ -37,4 +38,4 @@ void rotate_keys(const Team& team, const C& call, const Blocking<Layout>& blocki
   }
 }
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

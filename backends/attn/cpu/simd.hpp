@@ -10,22 +10,17 @@
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/math.hpp"
+#include "attn/cpu/build.hpp"
 
 // The kernels are written once, on the compiler's vector types. Only the few steps for which those give poor
-// code name an instruction. ATTN_DETAIL_WIDE_LANES runs AVX-512's tile shapes on any CPU, for tests.
-#if defined(ATTN_DETAIL_WIDE_LANES)
-#elif defined(__AVX512F__)
-#define ATTN_DETAIL_AVX512
+// code name an instruction.
+#if defined(ATTN_DETAIL_AVX512) || defined(ATTN_DETAIL_AVX2)
 #include <immintrin.h>
-#elif defined(__AVX2__) && defined(__FMA__)
-#define ATTN_DETAIL_AVX2
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#define ATTN_DETAIL_NEON
+#elif defined(ATTN_DETAIL_NEON)
 #include <arm_neon.h>
 #endif
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 struct Isa {
   const char* name;
@@ -199,4 +194,4 @@ ATTN_DETAIL_INLINE Floats reduce_four(Floats a, Floats b, Floats c, Floats d) {
   return fold<Combine, 4>(Combine(shuffle<alternate_lane<0>>(ab, cd), shuffle<alternate_lane<1>>(ab, cd)));
 }
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

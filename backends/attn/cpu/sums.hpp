@@ -8,9 +8,10 @@
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/scratch.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/panel.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// The online softmax of a block's panels over one segment of keys, in float.
 template <class Layout>
@@ -111,4 +112,4 @@ class JoinedSums {
   double* sums_;
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

@@ -8,11 +8,12 @@
 #include "attn/core/policy.hpp"
 #include "attn/core/rotate.hpp"
 #include "attn/core/scratch.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/tile.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// Where (row, column) lies in one of a panel's matrices, which is `width` columns wide.
 template <class Layout>
@@ -206,4 +207,4 @@ class Sweep {
   bool is_packed_ = false;
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

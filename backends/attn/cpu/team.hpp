@@ -14,13 +14,15 @@
 #include <vector>
 #endif
 
+#include "attn/cpu/build.hpp"
+
 namespace attn {
 
 /// A caller's thread pool. It must run `job(0)` to `job(count - 1)`, in any order and on any threads, and
 /// return when all have ended. Jobs do not throw, and never wait for one another.
 using ParallelFor = std::function<void(int count, const std::function<void(int)>& job)>;
 
-namespace detail::cpu {
+namespace detail::cpu::inline ATTN_DETAIL_BUILD {
 
 inline int hardware_threads() {
 #if defined(_OPENMP)
@@ -107,5 +109,5 @@ class Team {
   int size_;
 };
 
-}  // namespace detail::cpu
+}  // namespace detail::cpu::inline ATTN_DETAIL_BUILD
 }  // namespace attn

@@ -9,11 +9,12 @@
 #include "attn/core/rotate.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/core/source.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// Reads keys, or values, from a tile source in whichever way it offers.
 template <class Source, bool Keys>
@@ -212,4 +213,4 @@ class Tile {
   bool is_finite_ = false;
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

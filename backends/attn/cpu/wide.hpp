@@ -6,12 +6,13 @@
 #include "attn/core/macros.hpp"
 #include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
+#include "attn/cpu/build.hpp"
 #include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
 
-namespace attn::detail::cpu {
+namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
 
 /// The layout for many queries: they lie in the SIMD lanes. K and V are then read where they are, one
 /// broadcast at a time, the softmax needs no step across lanes, and both products are the same register
@@ -193,4 +194,4 @@ struct Wide {
   }
 };
 
-}  // namespace attn::detail::cpu
+}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD

@@ -18,7 +18,8 @@
 namespace attn::detail::gpu {
 
 /// A block owns a tile of keys and takes every query of their group past it, so no sum is shared between
-/// blocks and none needs an atomic. Its logits have the same bits as the attention kernel's.
+/// blocks and none needs an atomic. Its products add up in the attention kernel's order, so that no logit
+/// exceeds its `lse`.
 template <class Tiles, class C>
 struct MassKernel {
   using Q = SharedTile<Tiles, Tiles::kRows, 0>;

@@ -128,6 +128,7 @@ class DenseCache {
     const std::int64_t tokens = k.extent(2);
     const std::int32_t first = detail::checked_start("append", "the next position", seen(), tokens);
 
+    follow(backend);
     State next = with_room(backend, k.shape(), v.shape(), detail::fingerprint(rotation));
     const auto new_keys = next.keys.view().slice(2, size(), tokens);
     detail::copy(backend, detail::read_only(k), new_keys);
@@ -154,6 +155,7 @@ class DenseCache {
       detail::fail<ArgumentError>("observe: q has ", q.extent(2), " tokens; expected the ", unobserved,
                                   " that were appended since the last observe");
     }
+    follow(backend);
     State next = now_;
     if (needs().mass) {
       auto sum = key_mass(backend, spec, q, *this, lse);
@@ -177,6 +179,7 @@ class DenseCache {
 
   template <Backend B>
   void keep(const B& backend, View<const std::int32_t, Space> indices, detail::Trusted /*tag*/) {
+    follow(backend);
     State next = now_;
     next.keys = now_.keys.gathered(backend, indices);
     next.values = now_.values.gathered(backend, indices);
@@ -190,6 +193,7 @@ class DenseCache {
   /// Frees the room that was reserved for tokens to come.
   template <Backend B>
   void shrink_to_fit(const B& backend) {
+    follow(backend);
     if (bytes().reserved > 0) now_ = resized(backend, keys().shape(), values().shape(), size());
   }
 
@@ -216,7 +220,9 @@ class DenseCache {
   }
 
   /// The per-token state, to be changed.
-  View<float, Space> edit_state() {
+  template <Backend B>
+  View<float, Space> edit_state(const B& backend) {
+    follow(backend);
     now_.state = now_.state.clone();
     return now_.state.view();
   }
@@ -250,6 +256,14 @@ class DenseCache {
     std::int64_t settled_budget = 0;
     bool is_rotated = false;
   };
+
+  /// A change frees the memory that it copied from, so that must happen in the order of the stream that
+  /// copies.
+  template <class B>
+  void follow(const B& backend) {
+    const auto hand_over = [&backend](const auto&... column) { (column.hand_over(backend.space()), ...); };
+    hand_over(now_.keys, now_.values, now_.positions, now_.mass, now_.state, now_.queries);
+  }
 
   /// The present state with room for k and v after its tokens. Writing there leaves the present state intact.
   template <class B>

@@ -58,6 +58,10 @@ class Column {
   }
   Column clone() const { return given() ? Column(*tensor_) : Column(); }
 
+  void hand_over(Space space) const {
+    if (given()) tensor_->hand_over(space);
+  }
+
   /// A new column of `shape` that starts with this one's first `tokens` tokens and goes on with zeros.
   template <class B>
   Column extended(const B& backend, std::int64_t tokens, const Shape& shape) const {

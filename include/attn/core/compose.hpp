@@ -25,8 +25,8 @@ struct Both {
 
   template <class Backend>
   auto bind(const Backend& backend, const Problem& problem) const {
-    auto one = detail::bind_policy(first, backend, problem);
-    auto other = detail::bind_policy(second, backend, problem);
+    auto one = detail::bind_mask(first, backend, problem);
+    auto other = detail::bind_mask(second, backend, problem);
     return Both<decltype(one), decltype(other)>{one, other};
   }
 };
@@ -48,8 +48,8 @@ struct Chain {
 
   template <class Backend>
   auto bind(const Backend& backend, const Problem& problem) const {
-    auto one = bind_policy(first, backend, problem);
-    auto other = bind_policy(second, backend, problem);
+    auto one = bind_modifier(first, backend, problem);
+    auto other = bind_modifier(second, backend, problem);
     return Chain<decltype(one), decltype(other)>{one, other};
   }
 };

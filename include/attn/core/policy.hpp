@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "attn/core/device_check.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/space.hpp"
@@ -118,6 +119,24 @@ auto bind_policy(const P& policy, const Backend& backend, const Problem& problem
   } else {
     return Borrowed<P>{&policy};
   }
+}
+
+/// `bind_policy`, and the check that kernels can call the result with these arguments.
+template <Role Kind, class... Arguments, class P, class Backend>
+auto bind_as(const P& policy, const Backend& backend, const Problem& problem) {
+  auto bound = bind_policy(policy, backend, problem);
+  check_device_code<typename Backend::Space, Kind, decltype(bound), Arguments...>();
+  return bound;
+}
+
+template <class M, class Backend>
+auto bind_mask(const M& mask, const Backend& backend, const Problem& problem) {
+  return bind_as<Role::Mask, Site>(mask, backend, problem);
+}
+
+template <class M, class Backend>
+auto bind_modifier(const M& modifier, const Backend& backend, const Problem& problem) {
+  return bind_as<Role::Callable, float, Site>(modifier, backend, problem);
 }
 
 }  // namespace detail

@@ -72,6 +72,9 @@ class Tensor {
   /// False for a default-constructed tensor.
   bool given() const { return view_.given(); }
 
+  /// From now on this space copies and frees the tensor: on a device, another stream.
+  void hand_over(Space space) { space_ = space; }
+
   View<T, Space> view() & { return view_; }
   View<const T, Space> view() const& { return view_; }
   void view() const&& = delete;

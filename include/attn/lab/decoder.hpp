@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "attn/cpu/cpu.hpp"
 #include "attn/lab/config.hpp"
 #include "attn/lab/decoder_steps.hpp"
 #include "attn/lab/decoder_weights.hpp"
@@ -23,10 +24,6 @@
 #if !defined(__CUDACC__)
 #include "attn/attn.hpp"
 #endif
-
-namespace attn {
-struct Cpu;
-}  // namespace attn
 
 namespace attn::lab {
 

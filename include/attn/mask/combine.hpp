@@ -24,7 +24,7 @@ struct Not {
 
   template <class Backend>
   auto bind(const Backend& backend, const Problem& problem) const {
-    auto bound = detail::bind_policy(inner, backend, problem);
+    auto bound = detail::bind_mask(inner, backend, problem);
     return Not<decltype(bound)>{bound};
   }
 };

@@ -50,7 +50,8 @@ void rotate_tensor(const B& backend, const R& rotation, View<T, Space> x, Positi
   const std::int64_t heads = x.extent(1);
   const std::int64_t tokens = x.extent(2);
   const auto& tables = lender(backend);
-  auto bound = bind_policy(rotation, tables, {x.extent(0), heads, heads, tokens, tokens, x.extent(3), 0});
+  auto bound =
+      bind_as<Role::Rotation>(rotation, tables, {x.extent(0), heads, heads, tokens, tokens, x.extent(3), 0});
   for_each_row(backend, x.extent(0) * heads * tokens, 4 * pairing.dim,
                RotateInPlace<decltype(bound), T, Space>{bound, x, positions});
 }
@@ -93,6 +94,8 @@ auto add_positions(const B& backend, const Encoder& encoder, const X& x, std::in
     static_assert(std::is_same_v<typename Embedding::Space, typename B::Space>,
                   "attn: the encoder's table is not in the backend's memory; use attn::to");
   }
+  detail::check_device_code<typename B::Space, detail::Role::Callable, Embedding, std::int64_t,
+                            std::int64_t>();
   auto sum = cast<T>(backend, x);
   detail::for_each_row(
       backend, x.extent(0) * tokens, width,

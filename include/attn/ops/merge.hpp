@@ -89,16 +89,17 @@ void merge_into(const B& backend, Partial<T, Space>& sum, const Partial<T, Space
 
 /// Joins results for the same queries over disjoint keys, by their log-sum-exps. Empty parts change nothing.
 template <Backend B, class T, std::same_as<Partial<T, typename B::Space>>... Others>
-Partial<T, typename B::Space> merge(const B& backend, Partial<T, typename B::Space> first,
+Partial<T, typename B::Space> merge(const B& backend, const Partial<T, typename B::Space>& first,
                                     const Others&... others) {
-  (detail::merge_into(backend, first, others), ...);
-  return first;
+  Partial<T, typename B::Space> sum{cast<Real<T>>(backend, first.out), cast<Real<T>>(backend, first.lse)};
+  (detail::merge_into(backend, sum, others), ...);
+  return sum;
 }
 
 /// The final result, once every part has been merged.
 template <Backend B, class T>
-Result<T, typename B::Space> finish(const B& backend, Partial<T, typename B::Space> whole) {
-  return {cast<T>(backend, whole.out), std::move(whole.lse)};
+Result<T, typename B::Space> finish(const B& backend, const Partial<T, typename B::Space>& whole) {
+  return {cast<T>(backend, whole.out), cast<Real<T>>(backend, whole.lse)};
 }
 
 }  // namespace attn

@@ -129,10 +129,11 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
                         "itself; expected neither, since its queries are its latest tokens");
   }
 
-  auto rotation = bind_policy(parts.rotation, backend, problem);
-  auto mask = bind_policy(parts.mask, backend, problem);
-  auto score = bind_policy(parts.score, backend, problem);
-  auto bias = bind_policy(parts.bias, backend, problem);
+  check_device_code<typename B::Space, Role::Source, Source, Head>();
+  auto rotation = bind_as<Role::Rotation>(parts.rotation, backend, problem);
+  auto mask = bind_mask(parts.mask, backend, problem);
+  auto score = bind_modifier(parts.score, backend, problem);
+  auto bias = bind_modifier(parts.bias, backend, problem);
   return Call<Source, decltype(rotation), decltype(mask), Modifiers<decltype(score), decltype(bias)>>{
       .problem = problem,
       .q = q,

@@ -92,13 +92,13 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
   const Problem problem{shape.batch, shape.kv_heads, shape.kv_heads, 0,
                         shape.keys,  shape.dim,      shape.value_dim};
   const auto& lender = detail::lender(backend);
-  auto bound = detail::bind_policy(rotation, lender, problem);
+  auto bound = detail::bind_as<detail::Role::Rotation>(rotation, lender, problem);
   detail::Evidence<std::remove_const_t<decltype(source)>, decltype(bound)> evidence{
       .source = source, .shape = shape, .rotation = bound, .layer = layer};
 
   auto change = cache.transaction();
   if (needs.mass) evidence.mass = cache.mass();
-  if (needs.state) evidence.state = cache.edit_state();
+  if (needs.state) evidence.state = cache.edit_state(backend);
   Tensor<T, Space> rotated_queries;
   Tensor<Real<T>, Space> recent_mass;
   if (needs.queries > 0 && cache.queries().given()) {
@@ -117,7 +117,8 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
     }
   }
 
-  auto bound_scorer = detail::bind_policy(scorer, lender, problem);
+  auto bound_scorer =
+      detail::bind_as<detail::Role::Callable, Token<decltype(evidence)>>(scorer, lender, problem);
   using Scoring = detail::ScoreToken<decltype(bound_scorer), decltype(evidence)>;
   static_assert(std::is_invocable_r_v<float, const decltype(bound_scorer)&, Token<decltype(evidence)>>,
                 "attn: a scorer needs `float operator()(const auto& token) const`; mind the const");

@@ -35,7 +35,7 @@ emulator::Counters count(const S& spec, const attn::Shape& q_shape, const attn::
 
 TEST_CASE_TEMPLATE("no access to shared memory meets a bank conflict", T, attn::bf16, float) {
   emulator::count_all_bank_conflicts(true);
-  for (const std::int64_t dim : {32, 64, 128, 256, 576}) {
+  for (const std::int64_t dim : {32, 64, 128, 256, 576, 29, 99}) {
     for (const std::int64_t queries : {1, 20}) {
       CAPTURE(dim);
       CAPTURE(queries);
