@@ -61,7 +61,7 @@ endif
 
 test-sanitize:
 	$(call build,sanitize,$(LAB) doctest)
-	ctest --preset sanitize $(ARGS)
+	ctest --preset sanitize --parallel $(JOBS) $(ARGS)
 
 gpu-report:
 	@scripts/gpu-report.sh "$(REPORT)"

@@ -40,7 +40,7 @@ if(ATTN_BUILD_LAB AND sources)
   attn_add_test_program(attn-lab-tests SOURCES ${sources} LIBRARIES attn::lab attn-test-main)
   # Only the decoder's tests do arithmetic. The others compile in half the time without optimisation.
   list(FILTER sources EXCLUDE REGEX "/decoder_test")
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O0>)
   target_compile_definitions(attn-lab-tests PRIVATE
     ATTN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   if(TARGET attn-lab)
