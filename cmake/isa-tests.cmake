@@ -25,15 +25,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   attn_add_isa_test(avx512 FLAGS -march=x86-64-v4 NEEDS avx512f avx512bw avx512cd avx512dq avx512vl)
   # AVX-512's tile shapes on narrower registers, so that they run where the instructions cannot.
   attn_add_isa_test(16-lanes FLAGS -DATTN_DETAIL_WIDE_LANES -Wno-psabi)
-
-  if(ATTN_CPU_avx2)
-    add_library(mixed-native OBJECT mixed_flags/attend.cpp)
-    target_link_libraries(mixed-native PRIVATE attn::attn attn::native)
-    target_compile_definitions(mixed-native PRIVATE ATTEND=attend_natively)
-    attn_add_test_program(mixed-flags PORTABLE SOURCES mixed_flags/mixed_test.cpp mixed_flags/attend.cpp
-      LIBRARIES mixed-native attn-test-main)
-    add_test(NAME mixed-flags COMMAND mixed-flags)
-  endif()
 else()
   attn_add_isa_test(${CMAKE_SYSTEM_PROCESSOR})
 endif()

@@ -61,6 +61,16 @@ foreach(source IN LISTS sources)
   add_test(NAME standalone-${name} COMMAND standalone-${name})
 endforeach()
 
+# One program whose files have different instruction sets, as a .cu file and a .cpp file do.
+add_library(mixed-native OBJECT mixed_flags/attend.cpp)
+target_link_libraries(mixed-native PRIVATE attn::attn attn::native)
+target_compile_definitions(mixed-native PRIVATE BUILD=native)
+attn_set_build_flags(mixed-native)
+attn_add_test_program(mixed-flags PORTABLE SOURCES mixed_flags/mixed_test.cpp mixed_flags/attend.cpp
+  LIBRARIES mixed-native attn-test-main)
+target_compile_definitions(mixed-flags PRIVATE BUILD=portable)
+add_test(NAME mixed-flags COMMAND mixed-flags)
+
 # The CuTe and SASS checks report skipped without these. `make test` puts them into build/deps.
 find_path(ATTN_CUTLASS_INCLUDE_DIR cute/tensor.hpp)
 find_program(ATTN_CUOBJDUMP cuobjdump HINTS "${CUDAToolkit_BIN_DIR}")

@@ -1,11 +1,15 @@
-// Compiled twice, for two instruction sets, under two names.
+// Compiled twice, for two instruction sets, into the namespace that BUILD names.
+#include <string_view>
+
 #include "attn/cpu/cpu.hpp"
 #include "attn/library.hpp"
 
-#if !defined(ATTEND)
-#define ATTEND attend_portably
-#endif
+namespace BUILD {
 
-attn::Tensor<float> ATTEND(const attn::Tensor<float>& x) {
+std::string_view isa() { return attn::Cpu::isa(); }
+
+attn::Tensor<float> attend(const attn::Tensor<float>& x) {
   return attn::attend(attn::Cpu{}, attn::spec(), x, x, x).out;
 }
+
+}  // namespace BUILD

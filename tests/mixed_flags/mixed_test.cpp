@@ -1,14 +1,21 @@
 #include <doctest/doctest.h>
 
+#include <string_view>
+
 #include "support/tensors.hpp"
 
-attn::Tensor<float> attend_portably(const attn::Tensor<float>& x);
-attn::Tensor<float> attend_natively(const attn::Tensor<float>& x);
+namespace portable {
+std::string_view isa();
+attn::Tensor<float> attend(const attn::Tensor<float>& x);
+}  // namespace portable
+
+namespace native {
+std::string_view isa();
+attn::Tensor<float> attend(const attn::Tensor<float>& x);
+}  // namespace native
 
 TEST_CASE("files with different instruction sets each get their own kernels, which agree but for rounding") {
   const auto x = noise({1, 2, 200, 64}, 1, 0.5F);
-  const auto portable = attend_portably(x);
-  const auto native = attend_natively(x);
-  CHECK(max_gap(portable, native) < 2e-6);
-  CHECK_FALSE(same_bits(portable, native));
+  CHECK(max_gap(portable::attend(x), native::attend(x)) < 2e-6);
+  CHECK(same_bits(portable::attend(x), native::attend(x)) == (portable::isa() == native::isa()));
 }

@@ -13,7 +13,8 @@
 #include "attn/cpu/sweep.hpp"
 #include "attn/cpu/team.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// One thread's part in `attend`: the online softmax on top of a sweep.
 template <class Layout, class C>
@@ -181,4 +182,5 @@ class Attend {
   std::byte* worker_memory_ = nullptr;
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

@@ -17,7 +17,8 @@
 
 namespace attn {
 
-namespace detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// Builds `Kernel` in the layout that suits the call, and hands it to `use`.
 template <template <class, class> class Kernel, class C, class Use>
@@ -26,7 +27,8 @@ auto with_kernel(const Team& team, const C& call, const Use& use) {
   return prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call)) : use(Kernel<Narrow, C>(team, call));
 }
 
-}  // namespace detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace detail::cpu
 
 inline namespace ATTN_DETAIL_BUILD {
 

@@ -12,7 +12,8 @@
 #include "attn/cpu/sweep.hpp"
 #include "attn/cpu/team.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// Shares `key_mass` among a team. A task is a run of one head's keys, over which all its queries pass in a
 /// fixed order, so no two threads add to one key.
@@ -104,4 +105,5 @@ class KeyMass {
   std::byte* worker_memory_ = nullptr;
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

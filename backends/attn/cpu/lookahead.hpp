@@ -6,7 +6,8 @@
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/simd.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// Fetches the next tile while this one is computed. Decoding reads every byte once, and would otherwise take
 /// turns between waiting for memory and leaving it idle.
@@ -65,4 +66,5 @@ class Lookahead {
   int left_ = 1 << 30;
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

@@ -15,7 +15,8 @@
 // are read where they lie, and the bits do not depend on the thread count, which Eigen's product does not
 // offer.
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// Points `rows` at a part of w, or at widened copies of it, `width` floats each, where it cannot be read in
 /// place.
@@ -157,4 +158,5 @@ void matmul(const Team& team, View<const T> x, View<const T> w, View<T> y) {
   }
 }
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

@@ -14,7 +14,8 @@
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// The layout for decoding, where the queries are too few to fill the lanes. Channels lie in the lanes for
 /// the products, and keys for the policies and the softmax. 16-bit K and V are widened in registers.
@@ -245,4 +246,5 @@ struct Narrow {
   }
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

@@ -11,7 +11,8 @@
 // queries of a single head, so that a policy sees one head across a vector. `Wide` and `Narrow` are the two
 // layouts of a panel; the loops above them are the same.
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// The query half of a panel's sites. Lanes past the last query repeat it, so policies see only real sites.
 template <class Layout>
@@ -42,4 +43,5 @@ ATTN_DETAIL_INLINE Floats weight_from(Floats logit, Floats lse) {
   return is_hidden ? Floats{} : (gap > 88.0F ? splat(kInfinity<float>) : exp(gap));
 }
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

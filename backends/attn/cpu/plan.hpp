@@ -10,7 +10,8 @@
 #include "attn/cpu/narrow.hpp"
 #include "attn/cpu/wide.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// True if the queries fill most of `Wide`'s lanes. The layouts round differently, so this reads only what
 /// batching and threading cannot change.
@@ -86,4 +87,5 @@ struct Blocking {
   std::int64_t per_head;
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

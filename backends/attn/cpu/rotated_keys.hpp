@@ -8,7 +8,8 @@
 #include "attn/cpu/team.hpp"
 #include "attn/cpu/tile.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// How many floats to set aside for rotating every key once, ahead of the loop. With 0, each tile is rotated
 /// as it is read, to the same bits: that is faster when few blocks read it, and it keeps the copy of long
@@ -38,4 +39,5 @@ void rotate_keys(const Team& team, const C& call, const Blocking<Layout>& blocki
   }
 }
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

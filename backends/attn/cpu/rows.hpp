@@ -8,7 +8,8 @@
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/simd.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// The most keys in a tile of any layout, and a multiple of each layout's.
 inline constexpr int kMostTileKeys = 96;
@@ -73,4 +74,5 @@ bool all_finite(const T* const* rows, int count, int dim) {
   return check + sum_lanes(vector_check) == 0;
 }
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

@@ -20,7 +20,8 @@
 #include <arm_neon.h>
 #endif
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 struct Isa {
   const char* name;
@@ -194,4 +195,5 @@ ATTN_DETAIL_INLINE Floats reduce_four(Floats a, Floats b, Floats c, Floats d) {
   return fold<Combine, 4>(Combine(shuffle<alternate_lane<0>>(ab, cd), shuffle<alternate_lane<1>>(ab, cd)));
 }
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

@@ -11,7 +11,8 @@
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/panel.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// The online softmax of a block's panels over one segment of keys, in float.
 template <class Layout>
@@ -112,4 +113,5 @@ class JoinedSums {
   double* sums_;
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

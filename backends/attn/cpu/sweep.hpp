@@ -13,7 +13,8 @@
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/tile.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// Where (row, column) lies in one of a panel's matrices, which is `width` columns wide.
 template <class Layout>
@@ -207,4 +208,5 @@ class Sweep {
   bool is_packed_ = false;
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

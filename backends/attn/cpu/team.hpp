@@ -22,7 +22,8 @@ namespace attn {
 /// return when all have ended. Jobs do not throw, and never wait for one another.
 using ParallelFor = std::function<void(int count, const std::function<void(int)>& job)>;
 
-namespace detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 inline int hardware_threads() {
 #if defined(_OPENMP)
@@ -109,5 +110,6 @@ class Team {
   int size_;
 };
 
-}  // namespace detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace detail::cpu
 }  // namespace attn

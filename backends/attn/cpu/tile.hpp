@@ -14,7 +14,8 @@
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// Reads keys, or values, from a tile source in whichever way it offers.
 template <class Source, bool Keys>
@@ -213,4 +214,5 @@ class Tile {
   bool is_finite_ = false;
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu

@@ -12,7 +12,8 @@
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
 
-namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD {
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
 
 /// The layout for many queries: they lie in the SIMD lanes. K and V are then read where they are, one
 /// broadcast at a time, the softmax needs no step across lanes, and both products are the same register
@@ -194,4 +195,5 @@ struct Wide {
   }
 };
 
-}  // namespace attn::detail::cpu::inline ATTN_DETAIL_BUILD
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu
