@@ -1,0 +1,5 @@
+#pragma once
+
+#include "attn/mask/causal.hpp"
+#include "attn/mask/combine.hpp"
+#include "attn/mask/window.hpp"

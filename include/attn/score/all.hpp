@@ -1,0 +1,3 @@
+#pragma once
+
+#include "attn/score/soft_cap.hpp"
