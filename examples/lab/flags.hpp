@@ -1,0 +1,72 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <cstdint>
+#include <cstdlib>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "commands.hpp"
+
+// What the headers NAME_flags.hpp share. CLI11 is slow to compile, so only main.cpp includes any of them.
+
+inline constexpr std::int64_t kMostTokens = 1 << 30;
+
+/// Also drops leading zeros, with which CLI11 would read the number as octal.
+inline CLI::Validator at_least(std::int64_t least, std::int64_t most = kMostTokens) {
+  return {[=](std::string& text) {
+            while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
+            return CLI::Range(least, most)(text);
+          },
+          ""};
+}
+
+inline std::string check_share(const std::string& text) {
+  char* end = nullptr;
+  const double share = std::strtod(text.c_str(), &end);
+  return *end == '\0' && share > 0 && share <= 1 ? ""
+                                                 : "got " + text + "; expected a share above 0 and at most 1";
+}
+
+inline void add_text_option(CLI::App& command, const std::string& name, std::optional<std::string>& target,
+                            const std::string& kind, const std::string& help) {
+  command
+      .add_option_function<std::string>(
+          name, [&target](const std::string& value) { target = value; }, help)
+      ->type_name(kind);
+}
+
+/// Adds a command that runs a model, with the flags that all of those take.
+inline CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help,
+                             CommonFlags& flags) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  add_text_option(command, "--model", flags.model, "DIR|NAME",
+                  "A model's folder or hub name [HuggingFaceTB/SmolLM2-135M-Instruct]");
+  add_text_option(command, "--text", flags.text, "FILE", "A UTF-8 text [a built-in story]");
+  command.add_option("--backend", flags.backend, "Where the model runs")
+      ->transform(CLI::IsMember({"cpu", "cuda"}, CLI::ignore_case));
+  command.add_option("--threads", flags.threads, "Threads; 0 means all")->transform(at_least(0, 4096));
+  command.add_flag("--json", flags.json, "Print one JSON document");
+  return command;
+}
+
+inline void add_bos(CLI::App& command, Bos& bos) {
+  static const std::map<std::string, Bos> modes{
+      {"auto", Bos::Auto}, {"always", Bos::Always}, {"never", Bos::Never}};
+  command
+      .add_option_function<std::string>(
+          "--bos", [&bos](const std::string& mode) { bos = modes.at(mode); },
+          "Start with a BOS token; auto follows the tokenizer")
+      ->check(CLI::IsMember(modes))
+      ->default_str(bos == Bos::Auto ? "auto" : "always");
+}
+
+/// Makes `command` call `run`, and returns the flags that it will pass. They live as long as the command.
+template <class Flags>
+Flags& runs(CLI::App& command, void (*run)(const CommonFlags&, const Flags&), const CommonFlags& common) {
+  const auto flags = std::make_shared<Flags>();
+  command.callback([run, &common, flags] { run(common, *flags); });
+  return *flags;
+}
