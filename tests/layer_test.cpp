@@ -80,6 +80,27 @@ TEST_CASE("a bf16 layer is as close to the reference as its roundings allow") {
   CHECK(max_gap(layer(x, cache), plain(x)) <= 0x1p-5);  // two steps of an output near 4
 }
 
+TEST_CASE("a layer under another spec shares its weights") {
+  const auto layer = gqa_layer();
+  const auto sharper = layer.with_spec(rotary().scale(2));
+  CHECK(&sharper.weights() == &layer.weights());
+  const attn::Attention built{attn::Cpu{}, layer.heads(), rotary().scale(2), random_weights(2)};
+  const auto x = noise({1, 5, kWidth}, 7);
+  CHECK(same_bits(sharper(x), built(x)));
+}
+
+TEST_CASE("pooling six heads with weights 1 to 6 into two gives 2 and 5") {
+  const attn::Linear<float> ramp{tensor({6, 1}, {1, 2, 3, 4, 5, 6}), tensor({6}, {10, 20, 30, 40, 50, 60})};
+  const attn::Attention layer{attn::Cpu{}, attn::heads::Mha{{.heads = 6, .dim = 1}}, attn::spec(),
+                              attn::Projections<float>{ramp, ramp, ramp, {Tensor<float>({1, 6})}}};
+  const auto pooled = layer.pooled(2);
+  CHECK(pooled.heads().kv_heads() == 2);
+  CHECK(elements(pooled.weights().key.weight) == std::vector<float>{2, 5});
+  CHECK(elements(pooled.weights().value.bias) == std::vector<float>{20, 50});
+  check_error_line<attn::ShapeError>([&] { pooled.pooled(3); },
+                                     {"kv_heads is 3", "divisor of the layer's 2"});
+}
+
 TEST_CASE("by default a layer evicts once, after an exact prefill, and then grows") {
   const auto layer = gqa_layer();
   const auto x = noise({1, 100, kWidth}, 7);

@@ -2,12 +2,14 @@
 
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 
 #include "attn/cache/dense.hpp"
 #include "attn/heads/grouped.hpp"
 #include "attn/layer/linear.hpp"
+#include "attn/layer/pool.hpp"
 #include "attn/layer/rms_norm.hpp"
 #include "attn/ops/attend.hpp"
 #include "attn/select/evicting.hpp"
@@ -34,22 +36,32 @@ class Attention {
   using Space = typename B::Space;
 
   Attention(B backend, Heads heads, S spec, Projections<T, typename B::Space> weights)
-      : backend_(std::move(backend)),
-        heads_(std::move(heads)),
-        spec_(std::move(spec)),
-        weights_(std::move(weights)) {
-    const std::int64_t all_heads = heads_.heads() * heads_.dim();
-    check_linear("query", weights_.query, all_heads, width());
-    check_linear("key", weights_.key, heads_.kv_heads() * heads_.dim(), width());
-    check_linear("value", weights_.value, heads_.kv_heads() * heads_.dim(), width());
-    check_linear("output", weights_.output, weights_.output.weight.extent(0), all_heads);
-    check_vector("query_norm", weights_.query_norm, heads_.dim());
-    check_vector("key_norm", weights_.key_norm, heads_.dim());
-    detail::check_pairing("Attention", spec_.parts().rotation.pairing(), heads_.dim());
-  }
+      : Attention(std::move(backend), std::move(heads), std::move(spec),
+                  std::make_shared<const Projections<T, Space>>(std::move(weights))) {}
 
   const B& backend() const { return backend_; }
+  const Heads& heads() const { return heads_; }
   const S& spec() const { return spec_; }
+  const Projections<T, Space>& weights() const { return *weights_; }
+
+  /// This layer under other policies. The two share their weights.
+  template <class Other>
+  Attention<B, Heads, Other, T> with_spec(Other other) const {
+    return {backend_, heads_, std::move(other), weights_};
+  }
+
+  /// This layer with fewer KV heads, each the mean of the consecutive ones that it replaces. It is lossy.
+  Attention<B, heads::Gqa, S, T> pooled(std::int64_t kv_heads) const {
+    const std::int64_t before = heads_.kv_heads();
+    if (kv_heads < 1 || before % kv_heads != 0) {
+      detail::fail<ShapeError>("pooled: kv_heads is ", kv_heads, "; expected a divisor of the layer's ",
+                               before);
+    }
+    auto weights = *weights_;
+    weights.key = detail::pool_heads(backend_, weights.key, before, kv_heads);
+    weights.value = detail::pool_heads(backend_, weights.value, before, kv_heads);
+    return {backend_, heads::Gqa{{heads_.heads(), kv_heads, heads_.dim()}}, spec_, std::move(weights)};
+  }
 
   /// An empty cache that only grows, or that the caller evicts with `select::evict`.
   template <class Storage = cache::Dense>
@@ -71,7 +83,7 @@ class Attention {
     const auto [q, k, v] = project(x);
     auto joined = joined_heads(x);
     attend_into(backend_, spec_, by_head(q), by_head(k), by_head(v), {by_head(joined)});
-    return detail::project(backend_, detail::read_only(joined), weights_.output);
+    return detail::project(backend_, detail::read_only(joined), weights_->output);
   }
 
   /// Appends `x` to the cache and attends to all of it: a prefill, a further chunk, or one decoded token. If
@@ -88,20 +100,38 @@ class Attention {
     if constexpr (kEvicts) cache.before_attending(backend_, spec_, x.extent(1));
     attend_into(backend_, spec_, by_head(q), cache, {by_head(joined), lse});
     cache.observe(backend_, spec_, by_head(q), lse);
-    auto y = detail::project(backend_, detail::read_only(joined), weights_.output);
+    auto y = detail::project(backend_, detail::read_only(joined), weights_->output);
     if constexpr (kEvicts) cache.after_attending(backend_, spec_);
     change.commit();
     return y;
   }
 
  private:
+  template <Backend, class, class, Element>
+  friend class Attention;
+
+  Attention(B backend, Heads heads, S spec, std::shared_ptr<const Projections<T, typename B::Space>> weights)
+      : backend_(std::move(backend)),
+        heads_(std::move(heads)),
+        spec_(std::move(spec)),
+        weights_(std::move(weights)) {
+    const std::int64_t all_heads = heads_.heads() * heads_.dim();
+    check_linear("query", weights_->query, all_heads, width());
+    check_linear("key", weights_->key, heads_.kv_heads() * heads_.dim(), width());
+    check_linear("value", weights_->value, heads_.kv_heads() * heads_.dim(), width());
+    check_linear("output", weights_->output, weights_->output.weight.extent(0), all_heads);
+    check_vector("query_norm", weights_->query_norm, heads_.dim());
+    check_vector("key_norm", weights_->key_norm, heads_.dim());
+    detail::check_pairing("Attention", spec_.parts().rotation.pairing(), heads_.dim());
+  }
+
   struct Projected {
     Tensor<T, Space> q;
     Tensor<T, Space> k;
     Tensor<T, Space> v;
   };
 
-  std::int64_t width() const { return weights_.query.weight.extent(1); }
+  std::int64_t width() const { return weights_->query.weight.extent(1); }
 
   template <class X>
   Projected project(const X& input) const {
@@ -113,12 +143,12 @@ class Attention {
     if (x.rank() != 3 || x.extent(2) != width()) {
       detail::fail<ShapeError>("Attention: x is ", x.shape(), "; expected [batch, tokens, ", width(), "]");
     }
-    Projected all{detail::project(backend_, x, weights_.query), detail::project(backend_, x, weights_.key),
-                  detail::project(backend_, x, weights_.value)};
-    if (weights_.query_norm.given())
-      detail::rms_norm(backend_, all.q, weights_.query_norm, weights_.norm_epsilon);
-    if (weights_.key_norm.given())
-      detail::rms_norm(backend_, all.k, weights_.key_norm, weights_.norm_epsilon);
+    Projected all{detail::project(backend_, x, weights_->query), detail::project(backend_, x, weights_->key),
+                  detail::project(backend_, x, weights_->value)};
+    if (weights_->query_norm.given())
+      detail::rms_norm(backend_, all.q, weights_->query_norm, weights_->norm_epsilon);
+    if (weights_->key_norm.given())
+      detail::rms_norm(backend_, all.k, weights_->key_norm, weights_->norm_epsilon);
     return all;
   }
 
@@ -151,7 +181,7 @@ class Attention {
   B backend_;
   Heads heads_;
   S spec_;
-  Projections<T, Space> weights_;
+  std::shared_ptr<const Projections<T, Space>> weights_;
 };
 
 }  // namespace attn

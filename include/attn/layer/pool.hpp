@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+#include "attn/core/element.hpp"
+#include "attn/core/macros.hpp"
+#include "attn/core/tensor.hpp"
+#include "attn/layer/linear.hpp"
+
+namespace attn::detail {
+
+template <class T>
+struct MeanOfHeads {
+  const T* from;
+  T* to;
+  std::int64_t head_size;
+  std::int64_t group;
+
+  ATTN_HD void operator()(std::int64_t i) const {
+    const T* const first = from + i / head_size * group * head_size + i % head_size;
+    double sum = 0;
+    for (std::int64_t member = 0; member < group; ++member) sum += convert<double>(first[member * head_size]);
+    to[i] = convert<T>(sum / static_cast<double>(group));
+  }
+};
+
+/// Averages the `before` heads along a tensor's first axis, in consecutive groups, into `after` heads.
+template <class B, class T, class Space>
+Tensor<T, Space> pool_heads(const B& backend, const Tensor<T, Space>& x, std::int64_t before,
+                            std::int64_t after) {
+  if (!x.given()) return {};
+  const std::int64_t group = before / after;
+  Shape shape = x.shape();
+  shape[0] /= group;
+  auto mean = unfilled<T>(backend, shape);
+  backend.for_each(mean.size(), group, MeanOfHeads<T>{x.data(), mean.data(), x.size() / before, group});
+  return mean;
+}
+
+template <class B, class T, class Space>
+Linear<T, Space> pool_heads(const B& backend, const Linear<T, Space>& linear, std::int64_t before,
+                            std::int64_t after) {
+  return {pool_heads(backend, linear.weight, before, after), pool_heads(backend, linear.bias, before, after)};
+}
+
+}  // namespace attn::detail
