@@ -159,7 +159,8 @@ TEST_CASE_TEMPLATE("halves merge to the whole, and an empty part changes nothing
   };
   CHECK(max_gap(part(0, 2).out, {1.66976}) < 1e-5);
   CHECK(max_gap(part(2, 2).lse, {2.17875}) < 1e-5);
-  const auto whole = attn::finish(B{}, attn::merge(B{}, part(0, 0), part(0, 2), part(2, 0), part(2, 2)));
+  const auto whole =
+      attn::finish(B{}, attn::spec(), attn::merge(B{}, part(0, 0), part(0, 2), part(2, 0), part(2, 2)));
   CHECK(max_gap(whole.out, {2.48744}) < 1e-5);
   CHECK(max_gap(whole.lse, {2.70649}) < 1e-5);
   const auto nothing = attn::merge(B{}, part(0, 0), part(1, 0));

@@ -102,7 +102,7 @@ TEST_CASE("parts merge on the device to the known whole, and an empty part chang
   const auto merged =
       attn::merge(cuda, part(0, 0), part(0, 1), part(1, 1), part(2, 0), part(2, 1), part(3, 1));
   CHECK(max_gap(merged.out, std::vector(40, 2.48744)) < 1e-5);
-  const auto whole = attn::finish(cuda, merged);
+  const auto whole = attn::finish(cuda, attn::spec(), merged);
   CHECK(max_gap(whole.out, std::vector(40, 2.484375)) == 0);
   CHECK(max_gap(whole.lse, {2.70649}) < 1e-5);
 }

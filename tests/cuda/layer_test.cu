@@ -99,7 +99,7 @@ TEST_CASE("a cache and partial results that one stream made can go on in another
     first.synchronise();
 
     cache.append(second, attn::spec(), device_k, device_k);
-    const auto whole = attn::finish(second, attn::merge(second, part, part));
+    const auto whole = attn::finish(second, attn::spec(), attn::merge(second, part, part));
     first.synchronise();
     CHECK(same_bits(attn::to_host(second, cache.keys().slice(2, 0, 40)), k));
     CHECK(same_bits(attn::to_host(second, whole.out), k));

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "attn/core/scratch.hpp"
+#include "attn/core/sink.hpp"
 #include "attn/core/view.hpp"
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/plan.hpp"
@@ -41,13 +42,16 @@ class AttendWorker {
   }
 
   template <class Out>
-  void write(View<Out> out, View<float> lse) const {
+  void write(SinkLogits sinks, View<Out> out, View<float> lse) const {
     for (int panel = 0; panel < sweep_.panels(); ++panel) {
       sweep_.for_each_query(panel, [&](int panel_row, Site site) {
         const int row = panel * Layout::kRows + panel_row;
-        if (value_dim_ > 0)
-          joined_.write(row, value_dim_, out.at(site.batch, site.head, site.q_index), out.stride(3));
-        if (lse.given()) *lse.at(site.batch, site.head, site.q_index) = joined_.lse(row);
+        const Sunk<double> sunk = sinks.join(site.head, joined_.lse(row));
+        if (value_dim_ > 0) {
+          joined_.write(row, value_dim_, sunk.kept, out.at(site.batch, site.head, site.q_index),
+                        out.stride(3));
+        }
+        if (lse.given()) *lse.at(site.batch, site.head, site.q_index) = static_cast<float>(sunk.lse);
       });
     }
   }
@@ -166,7 +170,7 @@ class Attend {
       if (!splits_) worker.sum_segment(segments[segment], sums);
       worker.joined().join(sums);
     }
-    worker.write(out, lse);
+    worker.write(call_.sinks, out, lse);
   }
 
   const Team& team_;

@@ -90,19 +90,19 @@ class JoinedSums {
     }
   }
 
-  /// Writes one row's output, a channel every `stride` elements.
+  /// Writes `kept` times one row's output, a channel every `stride` elements.
   template <class Out>
-  void write(int row, int value_dim, Out* out, std::int64_t stride) const {
+  void write(int row, int value_dim, double kept, Out* out, std::int64_t stride) const {
     const double* const sums = sums_ + row / kInterleave * kInterleave * width_ + row % kInterleave;
     const bool sees_nothing = total_[row] == 0;
-    const double factor = 1 / (sees_nothing ? 1 : total_[row]);
+    const double factor = kept / (sees_nothing ? 1 : total_[row]);
     for (std::int64_t c = 0; c < value_dim; ++c) {
       out[c * stride] = convert<Out>(sees_nothing ? 0 : sums[c * kInterleave] * factor);
     }
   }
 
-  float lse(int row) const {
-    return total_[row] == 0 ? -kInfinity<float> : static_cast<float>(peak_[row] + std::log(total_[row]));
+  double lse(int row) const {
+    return total_[row] == 0 ? -kInfinity<double> : peak_[row] + std::log(total_[row]);
   }
 
  private:

@@ -130,7 +130,7 @@ class Sweep {
       for_each_query(panel, [&](int row, Site site) {
         widen(call_.q.at(site.batch, site.head, site.q_index), call_.q.stride(3), dim_, row_);
         if constexpr (!std::same_as<decltype(call_.rotation), NoRotation>) {
-          rotate_row(call_.rotation, call_.modifiers.encoded_query(site.q_pos, site.q_index), row_);
+          rotate_row(call_.rotation, call_.rotary_query(site), row_);
         }
         for (int c = 0; c < dim_; ++c) packed[cell<Layout>(row, c, width_)] = row_[c] * scale;
       });

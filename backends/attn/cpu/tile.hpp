@@ -61,9 +61,7 @@ template <class C>
 void copy_key(const C& call, Head head, std::int32_t index, float* to) {
   Side<typename C::Source, true>::copy(call.source, head, index, static_cast<int>(call.problem.dim), to);
   if constexpr (!std::same_as<decltype(call.rotation), NoRotation>) {
-    if (call.rotate_keys) {
-      rotate_row(call.rotation, call.modifiers.encoded_key(call.source.position(head, index), index), to);
-    }
+    if (call.rotate_keys) rotate_row(call.rotation, call.rotary_key(head, index), to);
   }
 }
 

@@ -33,7 +33,7 @@ class Rotated {
     const auto take = [&arena](const Shape& shape) {
       return View<T, Device>(arena.take<T>(element_count(shape)), shape);
     };
-    if (call.rotates) queries_ = take(call.q.shape());
+    if (call.rotation.pairing().dim > 0) queries_ = take(call.q.shape());
     if (call.rotate_keys) keys_ = take({p.batch, p.kv_heads, p.keys, p.dim});
   }
 
@@ -98,7 +98,7 @@ void attend(const Queue& queue, const C& call, View<Out, Device> out, View<float
   const Scratch<Device> scratch(scratch_bytes(call), workspace, queue.device);
   const AttendPlan<C> plan(call, scratch.data());
   const Inputs<C> inputs = plan.rotated.fill(queue, call);
-  Destination<typename C::Value> destination{.lse = lse, .parts = plan.parts};
+  Destination<typename C::Value> destination{.lse = lse, .parts = plan.parts, .sinks = call.sinks};
   if constexpr (std::same_as<Out, float>) {
     destination.wide_out = out;
   } else {
@@ -110,7 +110,7 @@ void attend(const Queue& queue, const C& call, View<Out, Device> out, View<float
     launch("attend", queue.device, kernel.blocks(), kernel);
   });
   if (plan.parts.count == 1) return;
-  const JoinKernel<Out> join{plan.parts, out, lse,
+  const JoinKernel<Out> join{plan.parts, call.sinks, out, lse,
                              plan.splitting.most() > 16 ? JoinKernel<Out>::kMostWarps : 1};
   launch("attend", queue.device, join.blocks(), join, join.warps * kWarp);
 }

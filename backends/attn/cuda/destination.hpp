@@ -6,6 +6,7 @@
 #include "attn/core/element.hpp"
 #include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
+#include "attn/core/sink.hpp"
 #include "attn/core/view.hpp"
 #include "attn/cuda/device.hpp"
 #include "attn/cuda/shared_tile.hpp"
@@ -29,6 +30,7 @@ struct Destination {
   View<float, Device> wide_out = {};
   View<float, Device> lse = {};
   Parts parts = {};
+  SinkLogits sinks = {};  ///< they join here only if there is one part
 
   /// Writes this lane's share of a row: `sums[n][2 * half]` and the next, at `channel + 8n`.
   template <class Sum, int Tiles>
@@ -37,25 +39,27 @@ struct Destination {
     const int width = static_cast<int>(p.value_dim) - channel;
     const std::int64_t slot = ((at.batch * p.heads + at.head) * p.queries + at.token) * parts.count + part;
     if (channel == 0 && parts.count > 1) parts.denominators[slot] = denominator;
-    if (channel == 0 && parts.count == 1 && lse.given())
-      *lse.at(at.batch, at.head, at.token) = denominator.log();
+    const Sunk<float> sunk = (parts.count == 1 ? sinks : SinkLogits{}).join(at.head, denominator.log());
+    if (channel == 0 && parts.count == 1 && lse.given()) *lse.at(at.batch, at.head, at.token) = sunk.lse;
     if (width <= 0) return;
     if constexpr (!std::same_as<T, float>) {
       if (parts.count == 1 && out.given()) {
-        return write_row(out.at(at.batch, at.head, at.token, channel), out.stride(3), width, sums, half);
+        return write_row(out.at(at.batch, at.head, at.token, channel), out.stride(3), width, sunk.kept, sums,
+                         half);
       }
     }
     float* const row = parts.count > 1 ? parts.values + slot * p.value_dim + channel
                                        : wide_out.at(at.batch, at.head, at.token, channel);
-    write_row(row, parts.count > 1 ? 1 : wide_out.stride(3), width, sums, half);
+    write_row(row, parts.count > 1 ? 1 : wide_out.stride(3), width, sunk.kept, sums, half);
   }
 
  private:
   template <class Out, class Sum, int Tiles>
-  ATTN_DETAIL_DEVICE static void write_row(Out* row, std::int64_t stride, int width,
+  ATTN_DETAIL_DEVICE static void write_row(Out* row, std::int64_t stride, int width, float kept,
                                            const Sum (&sums)[Tiles][4], int half) {
     const auto pair = [&](int n) {
-      return rounded<Out>(static_cast<float>(sums[n][2 * half]), static_cast<float>(sums[n][2 * half + 1]));
+      return rounded<Out>(static_cast<float>(sums[n][2 * half]) * kept,
+                          static_cast<float>(sums[n][2 * half + 1]) * kept);
     };
     if (stride == 1 && width % 2 == 0 && reinterpret_cast<std::uintptr_t>(row) % (2 * sizeof(Out)) == 0) {
       ATTN_DETAIL_GPU_UNROLL

@@ -29,6 +29,7 @@ struct JoinKernel {
   static constexpr int kSharedBytes = kThreads * kShareBytes;
 
   Parts parts;
+  SinkLogits sinks;
   View<Out, Device> out;
   View<float, Device> lse;
   int warps;
@@ -52,12 +53,13 @@ struct JoinKernel {
       total += share.at[1];
     }
     const Place at = place_of(row, out.extent(1), out.extent(2));
+    const Sunk<float> sunk = sinks.join(at.head, Denominator{peak, static_cast<float>(total)}.log());
     if (channel < out.extent(3)) {
-      *out.at(at.batch, at.head, at.token, channel) = convert<Out>(total == 0 ? 0 : sum / total);
+      // Rounded to float first, as a lone part's result is.
+      const auto mean = static_cast<float>(total == 0 ? 0 : sum / total);
+      *out.at(at.batch, at.head, at.token, channel) = convert<Out>(mean * sunk.kept);
     }
-    if (channel == 0 && lse.given()) {
-      *lse.at(at.batch, at.head, at.token) = Denominator{peak, static_cast<float>(total)}.log();
-    }
+    if (channel == 0 && lse.given()) *lse.at(at.batch, at.head, at.token) = sunk.lse;
   }
 
  private:

@@ -15,6 +15,7 @@
 #include "attn/core/call.hpp"
 #include "attn/core/element.hpp"
 #include "attn/core/math.hpp"
+#include "attn/core/serial.hpp"
 #include "attn/core/space.hpp"
 #include "attn/core/view.hpp"
 
@@ -39,7 +40,7 @@ class ReferenceLogits {
     for (std::int32_t index = 0; index < count_; ++index) {
       Vector key(call.problem.dim);
       for (std::int32_t c = 0; c < key.size(); ++c) key[c] = call.source.key(head, index, c);
-      if (call.rotate_keys) rotate(key, call.modifiers.encoded_key(call.source.position(head, index), index));
+      if (call.rotate_keys) rotate(key, call.rotary_key(head, index));
       keys_.col(index) = key;
     }
   }
@@ -51,7 +52,7 @@ class ReferenceLogits {
     for (std::int32_t c = 0; c < query.size(); ++c) {
       query[c] = convert<double>(call_.q(site.batch, site.head, site.q_index, c));
     }
-    rotate(query, call_.modifiers.encoded_query(site.q_pos, site.q_index));
+    rotate(query, call_.rotary_query(site));
     // For redux in place of dot, whose AVX-512 form in Eigen 3.4 makes GCC 12 warn in users' builds.
     const auto add = [](double a, double b) { return a + b; };
     for (site.k_index = 0; site.k_index < count_; ++site.k_index) {
@@ -64,14 +65,14 @@ class ReferenceLogits {
   }
 
  private:
-  void rotate(Vector& x, std::int32_t position) const {
+  void rotate(Vector& x, RotarySite site) const {
     const Pairing pairing = call_.rotation.pairing();
     for (std::int32_t pair = 0; pair < pairing.dim / 2; ++pair) {
-      const double angle = call_.rotation.angle(pair, position);
+      const double angle = angle_of(call_.rotation, pair, site);
       const Eigen::Index first = pairing.interleaved ? 2 * pair : pair;
       const Eigen::Index second = first + (pairing.interleaved ? 1 : pairing.dim / 2);
-      const double u = x[first];
-      const double w = x[second];
+      const double u = x[first] * attention_factor_of(call_.rotation);
+      const double w = x[second] * attention_factor_of(call_.rotation);
       x[first] = u * std::cos(angle) - w * std::sin(angle);
       x[second] = u * std::sin(angle) + w * std::cos(angle);
     }
@@ -104,17 +105,7 @@ void for_each_query(const C& call, Head head, const Visit& visit) {
 
 /// The definitions, written plainly on one thread. It computes in double whatever the element type, and
 /// rounds only the result.
-struct Reference {
-  using Space = Host;
-
-  static Host space() { return {}; }
-  void synchronise() const {}
-
-  template <class Body>
-  void for_each(std::int64_t count, std::int64_t /*cost*/, const Body& body) const {
-    for (std::int64_t i = 0; i < count; ++i) body(i);
-  }
-
+struct Reference : detail::Serial {
   /// y = x w^T.
   template <class T>
   void matmul(View<const T> x, View<const T> w, View<T> y) const {
@@ -145,11 +136,15 @@ struct Reference {
       detail::for_each_query(call, head, [&](Site query) {
         std::vector<std::pair<std::int32_t, double>> visible;
         double peak = std::numeric_limits<double>::lowest();
+        bool sees_a_key = false;
         logits.for_each_visible(query, [&](std::int32_t index, double logit) {
           visible.emplace_back(index, logit);
+          sees_a_key = sees_a_key || logit != -detail::kInfinity<double>;
           peak = std::fmax(peak, logit);
         });
-        double total = 0;
+        const bool has_sink = call.sinks.logits != nullptr && sees_a_key;
+        if (has_sink) peak = std::fmax(peak, call.sinks.logits[query.head]);
+        double total = has_sink ? std::exp(call.sinks.logits[query.head] - peak) : 0;
         Vector sum = Vector::Zero(call.problem.value_dim);
         for (const auto& [index, logit] : visible) {
           const double weight = std::exp(logit - peak);

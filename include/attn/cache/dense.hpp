@@ -22,6 +22,7 @@ struct DenseCacheSource : DenseSource<T, Space> {
   std::int32_t seen;
 
   ATTN_HD std::int32_t end_position(Head /*head*/) const { return seen; }
+  std::int64_t length() const { return seen; }
 
   /// A cache is in time order, so the ends are the bounds.
   ATTN_HD Range position_range(Head head, Range indices) const {
@@ -85,7 +86,8 @@ class DenseCache {
 
   const Needs& needs() const { return now_.needs; }
 
-  /// [batch, kv_heads, size, dim], as stored: rotated, unless the cache was made with `within_cache`.
+  /// [batch, kv_heads, size, dim], as stored: rotated, unless the cache was made with `within_cache` or the
+  /// rotation follows the length.
   View<const T, Space> keys() const { return now_.keys.first(size()); }
   View<const T, Space> values() const { return now_.values.first(size()); }
 
@@ -130,6 +132,7 @@ class DenseCache {
 
     follow(backend);
     State next = with_room(backend, k.shape(), v.shape(), detail::fingerprint(rotation));
+    if (!now_.keys.given()) next.is_rotated = !needs().within_cache && !detail::follows_length(rotation);
     const auto new_keys = next.keys.view().slice(2, size(), tokens);
     detail::copy(backend, detail::read_only(k), new_keys);
     detail::copy(backend, detail::read_only(v), next.values.view().slice(2, size(), tokens));
@@ -271,7 +274,6 @@ class DenseCache {
     if (!now_.keys.given()) {
       State first = resized(backend, k, v, k[2]);
       first.rotation = rotation;
-      first.is_rotated = !needs().within_cache;
       return first;
     }
     const Shape held = now_.keys.view().shape();

@@ -7,6 +7,7 @@
 #include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/policy.hpp"
+#include "attn/core/sink.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/source.hpp"
 #include "attn/core/view.hpp"
@@ -58,11 +59,11 @@ struct Call {
   bool q_at_end;  ///< the queries end where each head's keys end, and `q_positions` is unused
   Source source;
   R rotation;
-  bool rotates;      ///< false if there is no rotation
   bool rotate_keys;  ///< false if there is no rotation, or the source's keys have been through it
   M mask;
   ScoreModifiers modifiers;
   double scale;
+  SinkLogits sinks;
 
   /// Query heads per KV head.
   ATTN_HD std::int32_t group() const {
@@ -80,6 +81,14 @@ struct Call {
     const std::int32_t kv_head = head / group();
     const std::int32_t position = query_position({batch, kv_head}, head, index);
     return {.batch = batch, .head = head, .kv_head = kv_head, .q_pos = position, .q_index = index};
+  }
+
+  /// What the rotation sees of a query, and below of a key.
+  ATTN_HD RotarySite rotary_query(Site site) const {
+    return {site.batch, site.kv_head, modifiers.encoded_query(site.q_pos, site.q_index)};
+  }
+  ATTN_HD RotarySite rotary_key(Head head, std::int32_t index) const {
+    return {head.batch, head.kv_head, modifiers.encoded_key(source.position(head, index), index)};
   }
 };
 

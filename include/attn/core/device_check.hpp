@@ -20,7 +20,12 @@ template <Role Kind, class P, class... Arguments>
 __global__ void needs_attn_hd(const P* policy, const Arguments*... arguments) {
   if constexpr (Kind == Role::Rotation) {
     static_cast<void>(policy->pairing());
-    static_cast<void>(policy->angle(0, 0));
+    if constexpr (requires { policy->angle(0, 0); }) {
+      static_cast<void>(policy->angle(0, 0));
+    } else {
+      static_cast<void>(policy->angle(0, RotarySite{}));
+    }
+    if constexpr (requires { policy->attention_factor(); }) static_cast<void>(policy->attention_factor());
   } else if constexpr (Kind == Role::Source) {
     static_cast<void>(policy->count(*arguments...));
     static_cast<void>(policy->position(*arguments..., 0));

@@ -6,11 +6,14 @@
 #include <cstdint>
 #include <cstring>
 #include <iterator>
+#include <memory>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
+#include "attn/core/serial.hpp"
 #include "attn/core/tensor.hpp"
 
 namespace attn {
@@ -49,11 +52,25 @@ class Lender : public B {
   mutable std::vector<Tensor<std::byte, typename B::Space>> tables_;
 };
 
+/// The same on the host, where only tables that `bind` made need an owner.
+class HostLender : public Serial {
+ public:
+  template <class Table>
+  const Table& keep(Table table) const {
+    auto kept = std::make_shared<const Table>(std::move(table));
+    tables_.push_back(kept);
+    return *kept;
+  }
+
+ private:
+  mutable std::vector<std::shared_ptr<const void>> tables_;
+};
+
 /// The backend to bind policies with. It must live until the work that uses them is queued.
 template <class B>
-decltype(auto) lender(const B& backend) {
+auto lender([[maybe_unused]] const B& backend) {
   if constexpr (std::same_as<typename B::Space, Host>) {
-    return backend;
+    return HostLender();
   } else {
     return Lender<B>(backend);
   }
@@ -62,16 +79,19 @@ decltype(auto) lender(const B& backend) {
 }  // namespace detail
 
 /// For a policy's `bind`: where this call's kernels can read a contiguous table in host memory. On the host
-/// that is the table itself. A device gets a copy at each call, so keep a large table in a device tensor.
+/// that is the table itself. A device gets a copy at each call, so keep a large table in a device tensor. A
+/// temporary is kept until the call ends.
 template <class B, class Table>
-auto lend([[maybe_unused]] const B& backend, const Table& table) {
+auto lend([[maybe_unused]] const B& backend, Table&& table) {
   using T = std::remove_cvref_t<decltype(*std::data(table))>;
   static_assert(std::is_trivially_copyable_v<T>, "attn::lend takes a table of plain values");
-  if constexpr (std::same_as<typename B::Space, Host>) {
-    return static_cast<const T*>(std::data(table));
-  } else {
+  if constexpr (!std::same_as<typename B::Space, Host>) {
     const auto bytes = static_cast<std::int64_t>(std::size(table) * sizeof(T));
     return static_cast<const T*>(backend.copy_of(std::data(table), bytes));
+  } else if constexpr (std::is_lvalue_reference_v<Table>) {
+    return static_cast<const T*>(std::data(table));
+  } else {
+    return static_cast<const T*>(std::data(backend.keep(std::forward<Table>(table))));
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "attn/core/device_check.hpp"
 #include "attn/core/macros.hpp"
+#include "attn/core/rotation.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/space.hpp"
 
@@ -25,26 +26,7 @@ concept Modifier = requires(const M& modifier, float score, Site site) {
   { modifier(score, site) } -> std::floating_point;
 };
 
-/// Which of a head's dimensions a rotation turns, and how they pair up.
-struct Pairing {
-  std::int32_t dim = 0;      ///< the first `dim` dimensions turn; 0 turns none
-  bool interleaved = false;  ///< pairs (2i, 2i + 1) in place of (i, i + dim / 2)
-};
-
-/// A position encoder that turns pairs of dimensions of Q and K: `Pairing pairing() const`, and
-/// `double angle(int pair, int position) const` in radians.
-template <class R>
-concept Rotation = requires(const R& rotation, std::int32_t pair, std::int32_t position) {
-  { rotation.pairing() } -> std::same_as<Pairing>;
-  { rotation.angle(pair, position) } -> std::convertible_to<double>;
-};
-
 namespace detail {
-
-struct NoRotation {
-  ATTN_HD static Pairing pairing() { return {}; }
-  ATTN_HD static double angle(std::int32_t /*pair*/, std::int32_t /*position*/) { return 0; }
-};
 
 struct NoMask {
   ATTN_HD bool operator()(Site /*site*/) const { return true; }
@@ -85,9 +67,10 @@ struct Borrowed {
   }
   ATTN_HD Coverage classify(const TileBounds& tile) const { return detail::classify(*policy, tile); }
   ATTN_HD Pairing pairing() const requires Rotation<P> { return policy->pairing(); }
-  ATTN_HD double angle(std::int32_t pair, std::int32_t position) const requires Rotation<P> {
-    return policy->angle(pair, position);
+  ATTN_HD double angle(std::int32_t pair, RotarySite site) const requires Rotation<P> {
+    return angle_of(*policy, pair, site);
   }
+  ATTN_HD double attention_factor() const requires Rotation<P> { return attention_factor_of(*policy); }
 };
 
 /// nvcc's host pass wraps an `ATTN_HD` lambda in a class that is not trivially copyable. Its device pass sees
@@ -125,6 +108,11 @@ auto bind_policy(const P& policy, const Backend& backend, const Problem& problem
 template <Role Kind, class... Arguments, class P, class Backend>
 auto bind_as(const P& policy, const Backend& backend, const Problem& problem) {
   auto bound = bind_policy(policy, backend, problem);
+  if constexpr (Kind == Role::Rotation && requires { policy.attention_factor(); }) {
+    static_assert(
+        requires { bound.attention_factor(); },
+        "attn: kernels call what a rotation's bind() returns, so that needs attention_factor() too");
+  }
   check_device_code<typename Backend::Space, Kind, decltype(bound), Arguments...>();
   return bound;
 }

@@ -1,16 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 
-#include "attn/core/bit_cast.hpp"
 #include "attn/core/element.hpp"
 #include "attn/core/error.hpp"
 #include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/math.hpp"
-#include "attn/core/policy.hpp"
-#include "attn/core/random.hpp"
+#include "attn/core/rotation.hpp"
 
 namespace attn::detail {
 
@@ -21,76 +18,63 @@ inline void check_pairing(const char* operation, Pairing pairing, std::int64_t h
   }
 }
 
-/// Turns (x, y) in double, rounding once.
+/// Turns and scales (x, y) in double, rounding once.
 template <class T>
-ATTN_HD ATTN_DETAIL_INLINE void turn_pair(double angle, double x, double y, T& to_x, T& to_y) {
+ATTN_HD ATTN_DETAIL_INLINE void turn_pair(double angle, double factor, double x, double y, T& to_x, T& to_y) {
   const CosSin turn = cos_sin(angle);
-  to_x = convert<T>(x * turn.cos - y * turn.sin);
-  to_y = convert<T>(x * turn.sin + y * turn.cos);
+  to_x = convert<T>(factor * (x * turn.cos - y * turn.sin));
+  to_y = convert<T>(factor * (x * turn.sin + y * turn.cos));
 }
 
 /// Turns `Count` pairs from `first`. The fixed count lets -O2 vectorise both loops.
 template <int Count, bool Interleaved, class R, class T>
-ATTN_HD ATTN_DETAIL_INLINE void rotate_pairs(const R& rotation, std::int32_t position, int first, int pairs,
+ATTN_HD ATTN_DETAIL_INLINE void rotate_pairs(const R& rotation, RotarySite site, int first, int pairs,
                                              T* row) {
   constexpr std::int64_t kStep = Interleaved ? 2 : 1;
   T* const xs = row + kStep * first;
   T* const ys = xs + (Interleaved ? 1 : pairs);
+  const double factor = attention_factor_of(rotation);
   double angles[Count];
-  for (int i = 0; i < Count; ++i) angles[i] = rotation.angle(first + i, position);
+  for (int i = 0; i < Count; ++i) angles[i] = angle_of(rotation, first + i, site);
   ATTN_DETAIL_INDEPENDENT
   for (int i = 0; i < Count; ++i) {
-    turn_pair(angles[i], convert<double>(xs[kStep * i]), convert<double>(ys[kStep * i]), xs[kStep * i],
-              ys[kStep * i]);
+    turn_pair(angles[i], factor, convert<double>(xs[kStep * i]), convert<double>(ys[kStep * i]),
+              xs[kStep * i], ys[kStep * i]);
   }
 }
 
 /// Rotates one contiguous row in place, in double, rounding once. Out of line, so that a key gets the same
 /// bits whichever caller rotates it.
 template <class R, class T>
-[[gnu::noinline]] ATTN_HD void rotate_row(const R& rotation, std::int32_t position, T* row) {
+[[gnu::noinline]] ATTN_HD void rotate_row(const R& rotation, RotarySite site, T* row) {
   constexpr int kBlock = 16;
   const Pairing pairing = rotation.pairing();
   const int pairs = pairing.dim / 2;
   int pair = 0;
   if (pairing.interleaved) {
     for (; pair + kBlock <= pairs; pair += kBlock)
-      rotate_pairs<kBlock, true>(rotation, position, pair, pairs, row);
-    for (; pair < pairs; ++pair) rotate_pairs<1, true>(rotation, position, pair, pairs, row);
+      rotate_pairs<kBlock, true>(rotation, site, pair, pairs, row);
+    for (; pair < pairs; ++pair) rotate_pairs<1, true>(rotation, site, pair, pairs, row);
   } else {
     for (; pair + kBlock <= pairs; pair += kBlock)
-      rotate_pairs<kBlock, false>(rotation, position, pair, pairs, row);
-    for (; pair < pairs; ++pair) rotate_pairs<1, false>(rotation, position, pair, pairs, row);
+      rotate_pairs<kBlock, false>(rotation, site, pair, pairs, row);
+    for (; pair < pairs; ++pair) rotate_pairs<1, false>(rotation, site, pair, pairs, row);
   }
 }
 
-/// The same for one lane's share of the pairs.
-template <class R, class T>
-ATTN_HD ATTN_DETAIL_INLINE void rotate_row(const R& rotation, std::int32_t position, T* row, Lane lane) {
-  if (lane.step == 1) return rotate_row(rotation, position, row);
-  const Pairing pairing = rotation.pairing();
+/// Writes a lane's share of a row of `dim` channels, turned by `pairing`, that `from(channel)` gives.
+template <class R, class From, class T>
+ATTN_HD void write_rotated(const R& rotation, Pairing pairing, RotarySite site, const From& from,
+                           std::int64_t dim, T* to, Lane lane) {
   for (int pair = lane.first; pair < pairing.dim / 2; pair += lane.step) {
-    if (pairing.interleaved) {
-      rotate_pairs<1, true>(rotation, position, pair, pairing.dim / 2, row);
-    } else {
-      rotate_pairs<1, false>(rotation, position, pair, pairing.dim / 2, row);
-    }
+    const int first = pairing.interleaved ? 2 * pair : pair;
+    const int second = first + (pairing.interleaved ? 1 : pairing.dim / 2);
+    turn_pair(angle_of(rotation, pair, site), attention_factor_of(rotation), from(first), from(second),
+              to[first], to[second]);
   }
-}
-
-/// Tells rotations apart by what they do, so that a user's own needs no identity of its own. 0 for none.
-template <class R>
-std::uint64_t fingerprint(const R& rotation) {
-  const Pairing pairing = rotation.pairing();
-  if (pairing.dim == 0) return 0;
-  std::uint64_t print = hash(pairing.dim, pairing.interleaved);
-  for (std::int32_t pair = 0; pair < pairing.dim / 2; ++pair) {
-    for (const std::int32_t position : {1, 1000003}) {
-      print =
-          hash(print, detail::bit_cast<std::uint64_t>(static_cast<double>(rotation.angle(pair, position))));
-    }
+  for (int channel = pairing.dim + lane.first; channel < dim; channel += lane.step) {
+    to[channel] = convert<T>(from(channel));
   }
-  return print | 1U;
 }
 
 }  // namespace attn::detail

@@ -12,20 +12,6 @@
 
 namespace attn::detail {
 
-/// Writes a lane's share of a row of `dim` channels, turned by `pairing`, that `from(channel)` gives.
-template <class R, class From, class T>
-ATTN_HD void write_rotated(const R& rotation, Pairing pairing, std::int32_t position, const From& from,
-                           std::int64_t dim, T* to, Lane lane) {
-  for (int pair = lane.first; pair < pairing.dim / 2; pair += lane.step) {
-    const int first = pairing.interleaved ? 2 * pair : pair;
-    const int second = first + (pairing.interleaved ? 1 : pairing.dim / 2);
-    turn_pair(rotation.angle(pair, position), from(first), from(second), to[first], to[second]);
-  }
-  for (int channel = pairing.dim + lane.first; channel < dim; channel += lane.step) {
-    to[channel] = convert<T>(from(channel));
-  }
-}
-
 template <class C, class T>
 struct RotateQuery {
   C call;
@@ -37,8 +23,8 @@ struct RotateQuery {
     const auto from = [&](int channel) {
       return convert<Real<T>>(*call.q.at(at.batch, at.head, at.token, channel));
     };
-    write_rotated(call.rotation, call.rotation.pairing(), call.modifiers.encoded_query(site.q_pos, at.token),
-                  from, call.problem.dim, to.at(at.batch, at.head, at.token), lane);
+    write_rotated(call.rotation, call.rotation.pairing(), call.rotary_query(site), from, call.problem.dim,
+                  to.at(at.batch, at.head, at.token), lane);
   }
 };
 
@@ -53,8 +39,8 @@ struct RotateKey {
     if (at.token >= call.source.count(head)) return;
     const auto from = [&](int channel) -> Real<T> { return call.source.key(head, at.token, channel); };
     write_rotated(call.rotation, call.rotate_keys ? call.rotation.pairing() : Pairing{},
-                  call.modifiers.encoded_key(call.source.position(head, at.token), at.token), from,
-                  call.problem.dim, to.at(at.batch, at.head, at.token), lane);
+                  call.rotary_key(head, at.token), from, call.problem.dim, to.at(at.batch, at.head, at.token),
+                  lane);
   }
 };
 

@@ -18,6 +18,13 @@ struct Site {
   std::int32_t k_index = 0;
 };
 
+/// One query or one key, as a rotation sees it. A query has its KV head's number, so that the two turn alike.
+struct RotarySite {
+  std::int32_t batch = 0;
+  std::int32_t kv_head = 0;
+  std::int32_t position = 0;
+};
+
 /// From `min` to `max`, both included.
 struct Range {
   std::int32_t min = 0;
@@ -47,6 +54,7 @@ struct Problem {
   std::int64_t keys = 0;  ///< the most that any head has
   std::int64_t dim = 0;
   std::int64_t value_dim = 0;
+  std::int64_t length = 0;  ///< one past the largest position; 0 if the host cannot tell
 };
 
 }  // namespace attn

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "attn/core/compose.hpp"
 #include "attn/core/error.hpp"
@@ -20,13 +21,32 @@ struct SpecParts {
   S score = {};
   B bias = {};
   std::optional<double> scale = {};
+  std::vector<double> sinks = {};
+};
+
+template <class S>
+concept HoldsSinks = requires(const S& sinks) {
+  { sinks.sink_logits() } -> std::convertible_to<std::vector<double>>;
+};
+
+/// Whether a modifier, or any link of a chain, may give minus infinity to hide a key.
+template <class M>
+inline constexpr bool kHidesKeys = requires {
+  requires M::kHidesKeys;
+};
+template <class First, class Second>
+inline constexpr bool kHidesKeys<Chain<First, Second>> = kHidesKeys<First> || kHidesKeys<Second>;
+
+template <class M>
+inline constexpr bool kRevealsKeys = requires {
+  requires M::kRevealsKeys;
 };
 
 }  // namespace detail
 
 /// The policies of one attention, by value. Start from `attn::spec()`; each step returns a new spec.
 ///
-/// They apply in a fixed order: rotation, scale, score modifiers, position biases, mask.
+/// They apply in a fixed order: rotation, scale, score modifiers, position biases, mask, sinks.
 template <class R = detail::NoRotation, class M = detail::NoMask, class S = detail::NoModifier,
           class B = detail::NoModifier>
 class [[nodiscard]] Spec {
@@ -39,6 +59,8 @@ class [[nodiscard]] Spec {
   auto position(Encoder encoder, Others... others) const {
     if constexpr (sizeof...(Others) > 0) {
       return position(std::move(encoder)).position(std::move(others)...);
+    } else if constexpr (std::derived_from<Encoder, detail::NoRotation>) {
+      return *this;
     } else if constexpr (Rotation<Encoder>) {
       static_assert(std::same_as<R, detail::NoRotation>,
                     "attn: a spec takes one rotation, and has one already");
@@ -70,7 +92,29 @@ class [[nodiscard]] Spec {
     static_assert(Modifier<Added>,
                   "attn: .score() needs `float operator()(float score, attn::Site) const`; mind the const. "
                   "A mask goes in .mask()");
+    static_assert(
+        !(detail::kHidesKeys<S> && detail::kRevealsKeys<Added>),
+        "attn: add SoftCap before Bias; after it, the cap would reveal the keys that the bias hides");
     return with(parts_.rotation, parts_.mask, detail::Chain<S, Added>{parts_.score, added}, parts_.bias);
+  }
+
+  /// Sets `score::Sinks`, which join the softmax's denominator once, whatever their place among the
+  /// modifiers.
+  template <detail::HoldsSinks Added>
+  Spec score(Added sinks) const {
+    if (!parts_.sinks.empty()) detail::fail<ArgumentError>("spec: a second score::Sinks came; expected one");
+    Spec sunk = *this;
+    sunk.parts_.sinks = sinks.sink_logits();
+    return sunk;
+  }
+
+  /// The same spec with one slot emptied, so that another policy can take its place.
+  auto without_position() const {
+    return with(detail::NoRotation{}, parts_.mask, parts_.score, detail::NoModifier{});
+  }
+  auto without_mask() const { return with(parts_.rotation, detail::NoMask{}, parts_.score, parts_.bias); }
+  auto without_scores() const {
+    return Spec<R, M, detail::NoModifier, B>({parts_.rotation, parts_.mask, {}, parts_.bias, parts_.scale});
   }
 
   /// Sets the factor on q . k. The default is 1 / sqrt(dim).
@@ -88,7 +132,7 @@ class [[nodiscard]] Spec {
  private:
   template <class... Parts>
   Spec<Parts...> with(Parts... parts) const {
-    return Spec<Parts...>({std::move(parts)..., parts_.scale});
+    return Spec<Parts...>({std::move(parts)..., parts_.scale, parts_.sinks});
   }
 
   detail::SpecParts<R, M, S, B> parts_;

@@ -7,6 +7,7 @@
 #include "attn/core/element.hpp"
 #include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
+#include "attn/core/serial.hpp"
 #include "attn/core/tensor.hpp"
 
 namespace attn {
@@ -51,19 +52,6 @@ void copy(const B& backend, View<const From, FromSpace> from, View<To, Space> to
   for_each_row(backend, from.size() / width, width,
                CopyRow<From, To, Space>{from, to, width, from.stride(last), to.stride(last)});
 }
-
-/// Runs a loop on the calling thread, for host work that has no backend at hand.
-struct Serial {
-  using Space = Host;
-
-  static Host space() { return {}; }
-  void synchronise() const {}
-
-  template <class Body>
-  void for_each(std::int64_t count, std::int64_t /*cost*/, const Body& body) const {
-    for (std::int64_t i = 0; i < count; ++i) body(i);
-  }
-};
 
 }  // namespace detail
 

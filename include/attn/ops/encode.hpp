@@ -9,6 +9,7 @@
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
 #include "attn/ops/checks.hpp"
+#include "attn/ops/length.hpp"
 
 namespace attn {
 
@@ -19,41 +20,47 @@ struct RotateInPlace {
   R rotation;
   View<T, Space> x;
   Positions<Space> positions;
+  std::int32_t group;  ///< heads of `x` per KV head
 
-  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
-    const Place at = place_of(row, x.extent(1), x.extent(2));
-    rotate_row(rotation, positions(at.batch, at.head, at.token), x.at(at.batch, at.head, at.token), lane);
-  }
-};
-
-template <class Embedding, class T, class Space>
-struct AddEmbedding {
-  Embedding embedding;
-  View<T, Space> x;
-  std::int64_t first_position;
-
-  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
-    const std::int64_t token = row % x.extent(1);
-    T* const out = x.at(row / x.extent(1), token);
-    for (std::int64_t channel = lane.first; channel < x.extent(2); channel += lane.step) {
-      out[channel] = convert<T>(convert<Real<T>>(out[channel]) + embedding(first_position + token, channel));
+  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t index, Lane lane) const {
+    const Place at = place_of(index, x.extent(1), x.extent(2));
+    const RotarySite site{at.batch, at.head / group, positions(at.batch, at.head, at.token)};
+    T* const row = x.at(at.batch, at.head, at.token);
+    if constexpr (Space::kRowLanes == 1) {
+      rotate_row(rotation, site, row);
+    } else {
+      const auto from = [row](int channel) { return convert<Real<T>>(row[channel]); };
+      write_rotated(rotation, rotation.pairing(), site, from, 0, row, lane);
     }
   }
 };
 
-/// Rotates [batch, heads, tokens, dim] in place. Its rows must be contiguous.
+/// Rotates [batch, heads, tokens, dim] in place by a rotation that is bound. Its rows must be contiguous.
+template <class B, class R, class T, class Space>
+void rotate_bound(const B& backend, const R& bound, View<T, Space> x, Positions<Space> positions,
+                  std::int64_t kv_heads) {
+  if (x.size() == 0 || bound.pairing().dim == 0) return;
+  const auto group = static_cast<std::int32_t>(x.extent(1) / kv_heads);
+  for_each_row(backend, x.extent(0) * x.extent(1) * x.extent(2), 4 * bound.pairing().dim,
+               RotateInPlace<R, T, Space>{bound, x, positions, group});
+}
+
+/// Checks and binds a rotation for a tensor of keys at these positions.
+template <class R, class B, class Space>
+auto bind_for_keys(const char* operation, const R& rotation, const B& tables, const Shape& x,
+                   Positions<Space> positions) {
+  check_pairing(operation, rotation.pairing(), x[3]);
+  const auto sequence_length = [&](std::int32_t batch) { return length_of(positions, batch, x[2]); };
+  const std::int64_t length = checked_length(operation, x[0], sequence_length, {}, follows_length(rotation));
+  return bind_as<Role::Rotation>(rotation, tables, {x[0], x[1], x[1], x[2], x[2], x[3], 0, length});
+}
+
+/// `rotate_bound` for a rotation that is not bound yet. Each head counts as a KV head.
 template <class B, class R, class T, class Space>
 void rotate_tensor(const B& backend, const R& rotation, View<T, Space> x, Positions<Space> positions) {
-  const Pairing pairing = rotation.pairing();
-  check_pairing("encode", pairing, x.extent(3));
-  if (pairing.dim == 0) return;
-  const std::int64_t heads = x.extent(1);
-  const std::int64_t tokens = x.extent(2);
-  const auto& tables = lender(backend);
-  auto bound =
-      bind_as<Role::Rotation>(rotation, tables, {x.extent(0), heads, heads, tokens, tokens, x.extent(3), 0});
-  for_each_row(backend, x.extent(0) * heads * tokens, 4 * pairing.dim,
-               RotateInPlace<decltype(bound), T, Space>{bound, x, positions});
+  const auto tables = lender(backend);
+  rotate_bound(backend, bind_for_keys("encode", rotation, tables, x.shape(), positions), x, positions,
+               x.extent(1));
 }
 
 }  // namespace detail
@@ -77,30 +84,6 @@ auto encode(const B& backend, const R& rotation, const X& x,
   auto turned = cast<typename X::Value>(backend, x);
   detail::rotate_tensor(backend, rotation, turned.view(), {.table = table});
   return turned;
-}
-
-/// Embeddings, [batch, tokens, width], plus an additive encoder's vectors for `first_position` and onwards.
-template <Backend B, class Encoder, TensorLike X>
-auto add_positions(const B& backend, const Encoder& encoder, const X& x, std::int64_t first_position = 0) {
-  using T = typename X::Value;
-  if (x.rank() != 3)
-    detail::fail<ShapeError>("add_positions: x is ", x.shape(), "; expected [batch, tokens, width]");
-  const std::int64_t tokens = x.extent(1);
-  const std::int64_t width = x.extent(2);
-  detail::checked_start("add_positions", "first_position", first_position, tokens);
-  auto embedding = encoder.embedding(first_position + tokens, width);
-  using Embedding = decltype(embedding);
-  if constexpr (requires { typename Embedding::Space; }) {
-    static_assert(std::is_same_v<typename Embedding::Space, typename B::Space>,
-                  "attn: the encoder's table is not in the backend's memory; use attn::to");
-  }
-  detail::check_device_code<typename B::Space, detail::Role::Callable, Embedding, std::int64_t,
-                            std::int64_t>();
-  auto sum = cast<T>(backend, x);
-  detail::for_each_row(
-      backend, x.extent(0) * tokens, width,
-      detail::AddEmbedding<Embedding, T, typename B::Space>{embedding, sum.view(), first_position});
-  return sum;
 }
 
 }  // namespace attn

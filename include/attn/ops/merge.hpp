@@ -20,22 +20,36 @@ struct Partial {
   Tensor<Real<T>, Space> lse;
 };
 
+namespace detail {
+
+template <class B, class S, class Q, class... Keys>
+auto attend_part(const B& backend, const S& spec, const OptionsFor<B>& options, const Q& q,
+                 const Keys&... keys) {
+  if (follows_length(spec.parts().rotation) && !options.length) {
+    fail<ArgumentError>(
+        "attend_partial: the rotation follows the sequence's length, and a part does not show "
+        "it; expected Options::length");
+  }
+  const auto tables = lender(backend);
+  auto call = prepare("attend_partial", tables, spec, options, q, keys...);
+  call.sinks = {};
+  return attend_new<Partial<typename Q::Value, typename B::Space>>(backend, call, options.workspace);
+}
+
+}  // namespace detail
+
 /// `attend` over a part of the keys. Under a mask or a position encoder, say where the part and the queries
-/// lie in the whole, with `k_start` and `q_start` or with positions.
+/// lie in the whole, with `k_start` and `q_start` or with positions. Sinks wait for `finish`.
 template <Backend B, class S, TensorLike Q, TensorLike K, TensorLike V>
 auto attend_partial(const B& backend, const S& spec, const Q& q, const K& k, const V& v,
                     const detail::OptionsFor<B>& options = {}) {
-  return detail::attend_new<Partial<typename Q::Value, typename B::Space>>(
-      backend, detail::prepare("attend_partial", detail::lender(backend), spec, options, q, k, v),
-      options.workspace);
+  return detail::attend_part(backend, spec, options, q, k, v);
 }
 
 template <Backend B, class S, TensorLike Q, KeyValues X>
 auto attend_partial(const B& backend, const S& spec, const Q& q, const X& cache,
                     const detail::OptionsFor<B>& options = {}) {
-  return detail::attend_new<Partial<typename Q::Value, typename B::Space>>(
-      backend, detail::prepare("attend_partial", detail::lender(backend), spec, options, q, cache),
-      options.workspace);
+  return detail::attend_part(backend, spec, options, q, cache);
 }
 
 namespace detail {
@@ -69,21 +83,46 @@ struct MergeRow {
   }
 };
 
+template <class T, class Space>
+void check_partial(const char* operation, const Partial<T, Space>& part) {
+  check_four_axes(operation, "a part's out", part.out.shape());
+  check_shape(operation, "a part's lse", part.lse.shape(),
+              {part.out.extent(0), part.out.extent(1), part.out.extent(2)});
+}
+
 template <class B, class T, class Space>
 void merge_into(const B& backend, Partial<T, Space>& sum, const Partial<T, Space>& part) {
   using R = Real<T>;
-  check_four_axes("merge", "the first part's out", sum.out.shape());
-  const Shape rows{sum.out.extent(0), sum.out.extent(1), sum.out.extent(2)};
-  check_shape("merge", "the first part's lse", sum.lse.shape(), rows);
+  check_partial("merge", sum);
   check_shape("merge", "a later part's out", part.out.shape(), sum.out.shape());
-  check_shape("merge", "a later part's lse", part.lse.shape(), rows);
+  check_shape("merge", "a later part's lse", part.lse.shape(), sum.lse.shape());
   const std::int64_t dim = sum.out.extent(3);
-  auto joint_lse = unfilled<R>(backend, rows);
+  auto joint_lse = unfilled<R>(backend, sum.lse.shape());
   for_each_row(
       backend, sum.lse.size(), dim,
       MergeRow<R>{dim, sum.out.data(), sum.lse.data(), part.out.data(), part.lse.data(), joint_lse.data()});
   sum.lse = std::move(joint_lse);
 }
+
+/// Adds the sink to one row, and rounds it.
+template <class T, class Space, class R = Real<T>>
+struct FinishRow {
+  View<const R, Space> whole_out;
+  const R* whole_lse;
+  SinkLogits sinks;
+  T* out;
+  R* lse;
+
+  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
+    const std::int64_t dim = whole_out.extent(3);
+    const Sunk<double> sunk =
+        sinks.join(place_of(row, whole_out.extent(1), whole_out.extent(2)).head, double{whole_lse[row]});
+    for (std::int64_t i = row * dim + lane.first; i < (row + 1) * dim; i += lane.step) {
+      out[i] = convert<T>(whole_out.data()[i] * sunk.kept);
+    }
+    if (lane.first == 0) lse[row] = static_cast<R>(sunk.lse);
+  }
+};
 
 }  // namespace detail
 
@@ -96,10 +135,19 @@ Partial<T, typename B::Space> merge(const B& backend, const Partial<T, typename 
   return sum;
 }
 
-/// The final result, once every part has been merged.
-template <Backend B, class T>
-Result<T, typename B::Space> finish(const B& backend, const Partial<T, typename B::Space>& whole) {
-  return {cast<T>(backend, whole.out), cast<Real<T>>(backend, whole.lse)};
+/// The final result, once every part has been merged. The spec's sinks join here.
+template <Backend B, class S, class T>
+Result<T, typename B::Space> finish(const B& backend, const S& spec,
+                                    const Partial<T, typename B::Space>& whole) {
+  detail::check_partial("finish", whole);
+  const auto tables = detail::lender(backend);
+  const auto sinks = detail::bind_sinks("finish", spec.parts().sinks, tables, whole.out.extent(1));
+  Result<T, typename B::Space> result{detail::unfilled<T>(backend, whole.out.shape()),
+                                      detail::unfilled<Real<T>>(backend, whole.lse.shape())};
+  detail::for_each_row(backend, whole.lse.size(), whole.out.extent(3),
+                       detail::FinishRow<T, typename B::Space>{whole.out, whole.lse.data(), sinks,
+                                                               result.out.data(), result.lse.data()});
+  return result;
 }
 
 }  // namespace attn

@@ -29,6 +29,10 @@ struct Options {
   /// head's queries end where its keys end.
   View<const std::int32_t, Space> key_counts = {};
 
+  /// The whole sequence's length, for policies that depend on it, such as dynamic NTK. By default it is one
+  /// past the call's largest position.
+  std::optional<std::int64_t> length = {};
+
   /// Contiguous scratch memory of `attn::workspace_bytes(...)` or more. Without it, the call allocates its
   /// own.
   View<std::byte, Space> workspace = {};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
@@ -12,6 +13,7 @@
 #include "attn/core/spec.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/ops/checks.hpp"
+#include "attn/ops/length.hpp"
 #include "attn/ops/options.hpp"
 
 namespace attn {
@@ -116,7 +118,7 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
                     std::same_as<typename Source::Space, typename B::Space>,
                 "attn: a tensor is not in the backend's memory; use attn::to");
 
-  const Problem problem = checked_problem(operation, q.shape(), source.shape());
+  Problem problem = checked_problem(operation, q.shape(), source.shape());
   const auto& parts = spec.parts();
   const Pairing pairing = parts.rotation.pairing();
   check_pairing(operation, pairing, problem.dim);
@@ -129,25 +131,36 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
                         "itself; expected neither, since its queries are its latest tokens");
   }
 
+  const auto q_positions =
+      given_positions(operation, "q_start", options.q_start, "q_positions", options.q_positions, q.shape());
+  const auto sequence_length = [&](std::int32_t batch) -> std::optional<std::int64_t> {
+    const auto of_keys = length_of(source, batch);
+    const auto of_queries = q_at_end ? of_keys : length_of(q_positions, batch, problem.queries);
+    return of_keys && of_queries ? std::max(of_keys, of_queries) : std::nullopt;
+  };
+  problem.length = checked_length(operation, problem.batch, sequence_length, options.length,
+                                  follows_length(parts.rotation));
+  Problem encoded = problem;
+  if (encoding.within_cache) encoded.length = problem.keys;
+
   check_device_code<typename B::Space, Role::Source, Source, Head>();
-  auto rotation = bind_as<Role::Rotation>(parts.rotation, backend, problem);
+  auto rotation = bind_as<Role::Rotation>(parts.rotation, backend, encoded);
   auto mask = bind_mask(parts.mask, backend, problem);
   auto score = bind_modifier(parts.score, backend, problem);
-  auto bias = bind_modifier(parts.bias, backend, problem);
+  auto bias = bind_modifier(parts.bias, backend, encoded);
   return Call<Source, decltype(rotation), decltype(mask), Modifiers<decltype(score), decltype(bias)>>{
       .problem = problem,
       .q = q,
-      .q_positions = given_positions(operation, "q_start", options.q_start, "q_positions",
-                                     options.q_positions, q.shape()),
+      .q_positions = q_positions,
       .q_at_end = q_at_end,
       .source = source,
       .rotation = rotation,
-      .rotates = pairing.dim > 0,
       .rotate_keys = pairing.dim > 0 && encoding.rotation == 0,
       .mask = mask,
       .modifiers = {score, bias, encoding.within_cache,
                     static_cast<std::int32_t>(problem.keys - problem.queries)},
-      .scale = parts.scale.value_or(1 / std::sqrt(static_cast<double>(problem.dim)))};
+      .scale = parts.scale.value_or(1 / std::sqrt(static_cast<double>(problem.dim))),
+      .sinks = bind_sinks(operation, parts.sinks, backend, problem.heads)};
 }
 
 inline Shape out_shape(const Problem& p) { return {p.batch, p.heads, p.queries, p.value_dim}; }

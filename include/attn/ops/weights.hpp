@@ -15,7 +15,7 @@ namespace detail {
 
 /// Turns a row of logits into weights. A row of minus infinities becomes zeros.
 template <class R>
-ATTN_HD void softmax_row(R* row, std::int32_t count) {
+ATTN_HD void softmax_row(R* row, std::int32_t count, SinkLogits sinks, std::int32_t head) {
   R peak = kLowest<R>;
   for (std::int32_t i = 0; i < count; ++i) peak = row[i] > peak ? row[i] : peak;
   double total = 0;
@@ -23,7 +23,8 @@ ATTN_HD void softmax_row(R* row, std::int32_t count) {
     row[i] = std::exp(row[i] - peak);
     total += row[i];
   }
-  for (std::int32_t i = 0; i < count; ++i) row[i] = row[i] == 0 ? 0 : static_cast<R>(row[i] / total);
+  const double kept = sinks.join(head, peak + std::log(total)).kept;
+  for (std::int32_t i = 0; i < count; ++i) row[i] = row[i] == 0 ? 0 : static_cast<R>(row[i] / total * kept);
 }
 
 /// One query's weights, from queries and keys that are already rotated.
@@ -50,7 +51,7 @@ struct WeighRow {
       const auto logit = static_cast<R>(dot * call.scale);
       logits[site.k_index] = call.mask(site) ? call.modifiers(logit + logit * 0, site) : -kInfinity<R>;
     }
-    softmax_row(logits, count);
+    softmax_row(logits, count, call.sinks, site.head);
     if (!miscounted(call.source, head)) return;
     for (std::int64_t i = 0; i < call.problem.keys; ++i) logits[i] = kNotANumber;
   }

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "attn/core/error.hpp"
@@ -50,6 +51,20 @@ class Alibi {
       slopes_.push_back(std::exp2(-4.0 * static_cast<double>(half_steps) / static_cast<double>(power)));
     }
   }
+
+  /// With a model's own or learned slopes, one per query head.
+  static Alibi from_slopes(std::vector<double> slopes) {
+    Alibi alibi(static_cast<std::int64_t>(slopes.size()));
+    for (const double slope : slopes) {
+      if (!std::isfinite(slope)) {
+        detail::fail<ArgumentError>("position::Alibi: slopes holds ", slope, "; expected finite numbers");
+      }
+    }
+    alibi.slopes_ = std::move(slopes);
+    return alibi;
+  }
+
+  const std::vector<double>& slopes() const { return slopes_; }
 
   template <class Score>
   Score operator()(Score score, Site site) const {

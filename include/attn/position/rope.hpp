@@ -2,14 +2,17 @@
 
 #include <cmath>
 #include <concepts>
-#include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <type_traits>
 #include <vector>
 
 #include "attn/core/error.hpp"
 #include "attn/core/lend.hpp"
 #include "attn/core/macros.hpp"
-#include "attn/core/policy.hpp"
+#include "attn/core/rotation.hpp"
+#include "attn/position/rope_pair.hpp"
 
 namespace attn {
 
@@ -18,8 +21,10 @@ namespace detail {
 struct RopeView {
   Pairing pairs;
   const double* frequencies;
+  double factor = 1;
 
   ATTN_HD Pairing pairing() const { return pairs; }
+  ATTN_HD double attention_factor() const { return factor; }
   ATTN_HD double angle(std::int32_t pair, std::int32_t position) const {
     return position * frequencies[pair];
   }
@@ -33,6 +38,9 @@ struct RopeOptions {
   std::int64_t dim = 0;  ///< how many of a head's dimensions turn; fewer than all is partial rotary
   double base = 10000.0;
   bool interleaved = false;  ///< pairs (2i, 2i + 1), as in GPT-J, in place of Llama's (i, i + dim / 2)
+
+  /// Multiplies the turned pairs of Q and of K. By default it is the scaling's, or 1.
+  std::optional<double> attention_factor = {};
 };
 
 /// Rotary position embedding: turns pairs of dimensions of Q and K, so that logits depend on distance alone.
@@ -43,32 +51,60 @@ struct RopeOptions {
 ///
 /// Pitfall: the wrong pairing for a model's weights runs without error. Angles here are doubles;
 /// transformers' are floats, so the two drift apart at long positions.
-class Rope {
+class Rope final {
  public:
   explicit Rope(const RopeOptions& options) : Rope(options, [](double frequency) { return frequency; }) {}
 
-  /// `scaling` maps each frequency to a new one, as `Llama3` does.
-  template <std::invocable<double> Scaling>
+  /// `scaling`, such as `Yarn`, gives each pair its frequency: from the plain one as a `double`, or from a
+  /// `RopePair`. One with `at_length(n)` gives such a function for each length of the sequence. It may also
+  /// have an `attention_factor()`.
+  template <class Scaling>
   Rope(const RopeOptions& options, const Scaling& scaling) : pairing_(checked_pairing(options)) {
-    for (std::int32_t pair = 0; pair < pairing_.dim / 2; ++pair) {
-      const double frequency = scaling(std::pow(options.base, -2.0 * pair / pairing_.dim));
-      if (!std::isfinite(frequency)) {
-        detail::fail<ArgumentError>("position::Rope: pair ", pair, " has frequency ", frequency,
-                                    "; expected a finite number");
-      }
-      frequencies_.push_back(frequency);
+    if constexpr (requires { scaling.at_length(std::int64_t{}); }) {
+      for_length_ = [options, scaling](std::int64_t length) {
+        return scaled(options, scaling.at_length(length));
+      };
+      frequencies_ = for_length_(1);
+    } else {
+      frequencies_ = scaled(options, scaling);
     }
+    attention_factor_ = options.attention_factor.value_or(detail::attention_factor_of(scaling));
+    if (!std::isnormal(attention_factor_) || attention_factor_ < 0) {
+      detail::fail<ArgumentError>("position::Rope: attention_factor is ", attention_factor_,
+                                  "; expected a finite number above 0");
+    }
+    if constexpr (requires { scaling.mla_scale_factor(); }) mla_scale_factor_ = scaling.mla_scale_factor();
   }
 
   Pairing pairing() const { return pairing_; }
+  double attention_factor() const { return attention_factor_; }
+
+  /// YaRN's correction to the softmax scale of latent attention; otherwise 1.
+  double mla_scale_factor() const { return mla_scale_factor_; }
+
+  /// Each pair's radians per position. If it follows the length, these are for the shortest sequences.
+  const std::vector<double>& frequencies() const { return frequencies_; }
+
+  bool follows_length() const { return static_cast<bool>(for_length_); }
+
+  /// The same rotation, fixed as it is for a sequence of `length` tokens.
+  Rope at_length(std::int64_t length) const {
+    if (length < 1) detail::fail<ArgumentError>("position::Rope: length is ", length, "; expected 1 or more");
+    Rope fixed = *this;
+    if (follows_length()) fixed.frequencies_ = for_length_(length);
+    fixed.for_length_ = nullptr;
+    return fixed;
+  }
 
   double angle(std::int32_t pair, std::int32_t position) const {
     return detail::RopeView{pairing_, frequencies_.data()}.angle(pair, position);
   }
 
   template <class Backend>
-  detail::RopeView bind(const Backend& backend, const Problem& /*problem*/) const {
-    return {pairing_, lend(backend, frequencies_)};
+  detail::RopeView bind(const Backend& backend, const Problem& problem) const {
+    const bool is_fixed = !follows_length() || problem.length == 0;
+    return {pairing_, is_fixed ? lend(backend, frequencies_) : lend(backend, for_length_(problem.length)),
+            attention_factor_};
   }
 
  private:
@@ -85,8 +121,33 @@ class Rope {
     return {static_cast<std::int32_t>(options.dim), options.interleaved};
   }
 
+  template <class Scaling>
+  static std::vector<double> scaled(const RopeOptions& options, const Scaling& scaling) {
+    std::vector<double> frequencies;
+    for (RopePair pair{0, static_cast<std::int32_t>(options.dim), options.base}; pair.index < pair.dim / 2;
+         ++pair.index) {
+      pair.frequency = std::pow(options.base, -2.0 * pair.index / pair.dim);
+      if constexpr (std::is_invocable_r_v<double, const Scaling&, double>) {
+        frequencies.push_back(scaling(pair.frequency));
+      } else {
+        static_assert(std::is_invocable_r_v<double, const Scaling&, RopePair>,
+                      "attn: a scaling needs `double operator()(double frequency) const`, or the same of an "
+                      "attn::position::RopePair; mind the const");
+        frequencies.push_back(scaling(pair));
+      }
+      if (!std::isfinite(frequencies.back())) {
+        detail::fail<ArgumentError>("position::Rope: pair ", pair.index, " has frequency ",
+                                    frequencies.back(), "; expected a finite number");
+      }
+    }
+    return frequencies;
+  }
+
   Pairing pairing_;
   std::vector<double> frequencies_;
+  std::function<std::vector<double>(std::int64_t length)> for_length_;
+  double attention_factor_ = 1;
+  double mla_scale_factor_ = 1;
 };
 
 }  // namespace position

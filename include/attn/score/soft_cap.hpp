@@ -18,6 +18,8 @@ namespace attn::score {
 /// Pitfall: it turns minus infinity into -cap. Masks and position biases come after it, but a modifier that
 /// hides keys must be added after it too.
 struct SoftCap {
+  static constexpr bool kRevealsKeys = true;
+
   float cap;
 
   template <class Score>

@@ -89,8 +89,9 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
   if (source.encoding.rotation != 0) {
     detail::check_same_rotation("evict", source.encoding.rotation, detail::fingerprint(rotation));
   }
-  const Problem problem{shape.batch, shape.kv_heads, shape.kv_heads, 0,
-                        shape.keys,  shape.dim,      shape.value_dim};
+  const std::int64_t end = source.encoding.within_cache ? cache.size() : cache.seen();
+  const Problem problem{shape.batch, shape.kv_heads, shape.kv_heads,  0,
+                        shape.keys,  shape.dim,      shape.value_dim, end};
   const auto& lender = detail::lender(backend);
   auto bound = detail::bind_as<detail::Role::Rotation>(rotation, lender, problem);
   detail::Evidence<std::remove_const_t<decltype(source)>, decltype(bound)> evidence{
@@ -104,10 +105,9 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
   if (needs.queries > 0 && cache.queries().given()) {
     const std::int64_t count = std::min(needs.queries, cache.queries().extent(2));
     evidence.queries = cache.queries().slice(2, cache.queries().extent(2) - count, count);
-    const std::int64_t end = source.encoding.within_cache ? cache.size() : cache.seen();
     rotated_queries = cast<T>(backend, evidence.queries);
-    detail::rotate_tensor(backend, rotation, rotated_queries.view(),
-                          {.first = static_cast<std::int32_t>(end - count)});
+    detail::rotate_bound(backend, bound, rotated_queries.view(),
+                         {.first = static_cast<std::int32_t>(end - count)}, shape.kv_heads);
     evidence.rotated_queries = rotated_queries;
     if (needs.recent_mass) {
       // The softmax is made anew, since an earlier eviction may have changed its denominator.

@@ -114,9 +114,12 @@ class Token {
     const std::int32_t gap = pairing.interleaved ? 1 : pairing.dim / 2;
     const std::int32_t pair = pairing.interleaved ? channel / 2 : channel % gap;
     const std::int32_t where = all_.source.encoding.within_cache ? index_ : position();
-    const detail::CosSin turn = detail::cos_sin(direction * all_.rotation.angle(pair, where));
+    const detail::CosSin turn = detail::cos_sin(
+        direction * detail::angle_of(all_.rotation, pair, {head_.batch, head_.kv_head, where}));
+    const double factor = detail::attention_factor_of(all_.rotation);
     const double partner = channel / gap % 2 == 0 ? -stored(channel + gap) : stored(channel - gap);
-    return static_cast<float>(stored(channel) * turn.cos + partner * turn.sin);
+    return static_cast<float>((stored(channel) * turn.cos + partner * turn.sin) *
+                              (direction > 0 ? factor : 1 / factor));
   }
 
   template <class Table>

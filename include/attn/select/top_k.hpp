@@ -62,7 +62,8 @@ template <Backend B>
 auto top_k(const B& backend, std::type_identity_t<View<const float, typename B::Space>> scores,
            std::int64_t budget, Protected safe = {}) {
   if (scores.rank() != 3 || scores.extent(2) > INT32_MAX) {
-    detail::fail<ShapeError>("top_k: scores is ", scores.shape(), "; expected [batch, kv_heads, tokens]");
+    detail::fail<ShapeError>("top_k: scores is ", scores.shape(),
+                             "; expected [batch, kv_heads, tokens] with at most ", INT32_MAX, " tokens");
   }
   const std::int64_t heads = scores.extent(1);
   const std::int64_t held = scores.extent(2);
