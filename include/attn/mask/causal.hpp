@@ -10,7 +10,7 @@ namespace attn::mask {
 /// Formula: visible when k_pos <= q_pos.
 ///
 /// Pitfall: with fewer queries than keys, queries sit at the last positions, as cached decoding needs.
-/// PyTorch's `is_causal` puts them at the first; pass `.q_start = 0` for that.
+/// PyTorch's `is_causal` puts them at the first; that is `CausalTopLeft`.
 struct Causal {
   ATTN_HD bool operator()(Site s) const { return s.k_pos <= s.q_pos; }
 

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 
-#include "attn/core/error.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/site.hpp"
+#include "attn/mask/detail/checks.hpp"
+#include "attn/mask/detail/distance.hpp"
 
 namespace attn::mask {
 
@@ -18,21 +19,15 @@ namespace attn::mask {
 struct Window {
   std::int64_t width;
 
-  ATTN_HD bool operator()(Site s) const {
-    const auto reach = static_cast<std::int32_t>(width < INT32_MAX ? width : INT32_MAX);  // 32 bits vectorise
-    return s.k_pos <= s.q_pos && s.q_pos - s.k_pos < reach;
-  }
+  ATTN_HD bool operator()(Site s) const { return s.k_pos <= s.q_pos && detail::is_nearer_than(width, s); }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {
-    const std::int64_t nearest = std::int64_t{tile.q_pos.min} - tile.k_pos.max;
-    const std::int64_t farthest = std::int64_t{tile.q_pos.max} - tile.k_pos.min;
-    if (farthest < 0 || nearest >= width) return Coverage::Empty;
-    return nearest >= 0 && farthest < width ? Coverage::Full : Coverage::Partial;
+    return detail::TileOffsets(tile).within(0, width - 1);
   }
 
   template <class Backend>
   Window bind(const Backend& /*backend*/, const Problem& /*problem*/) const {
-    if (width < 1) detail::fail<ArgumentError>("mask::Window: width is ", width, "; expected 1 or more");
+    detail::check_mask_width("mask::Window", width);
     return *this;
   }
 };

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include "attn/core/error.hpp"
+#include "attn/core/macros.hpp"
+#include "attn/core/site.hpp"
+#include "attn/core/space.hpp"
+
+namespace attn::detail {
+
+inline std::int32_t mask_parameter(const char* mask, const char* name, std::int64_t value, std::int64_t least,
+                                   std::int64_t most = INT32_MAX) {
+  if (value < least || value > most) {
+    fail<ArgumentError>(mask, ": ", name, " is ", value, "; expected ", least, " to ", most);
+  }
+  return static_cast<std::int32_t>(value);
+}
+
+/// A width has no upper limit: one beyond every distance hides nothing.
+inline void check_mask_width(const char* mask, std::int64_t width) {
+  if (width < 1) fail<ArgumentError>(mask, ": width is ", width, "; expected 1 or more");
+}
+
+inline void check_mask_batch(const char* mask, std::int64_t sequences, const Problem& problem) {
+  if (sequences != 1 && sequences != problem.batch) {
+    fail<ShapeError>(mask, ": it was made for ", sequences, " sequences and q has a batch of ", problem.batch,
+                     "; expected as many, or 1 that all share");
+  }
+}
+
+inline void check_mask_length(const char* mask, std::int64_t length, const Problem& problem) {
+  if (problem.length > length) {
+    fail<ShapeError>(mask, ": it covers ", length, " positions and the call reaches position ",
+                     problem.length - 1, "; expected it to cover every query and key");
+  }
+}
+
+template <class Space>
+ATTN_HD void check_mask_is_readable([[maybe_unused]] const char* mask) {
+#if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
+  if constexpr (!std::same_as<Space, Host>) {
+    fail<Error>(mask,
+                ": the host asked a mask whose table is in device memory; expected one made on the host");
+  }
+#endif
+}
+
+}  // namespace attn::detail
