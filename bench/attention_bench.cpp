@@ -1,4 +1,4 @@
-// Prefill and decode by variant, each as a share of this machine's roofline.
+// Prefill and decode as shares of this machine's roofline, and variants against plain causal attention.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -18,14 +18,9 @@ struct Case {
   std::int64_t queries;
   std::int64_t keys;
   std::int64_t dim = 128;
-  std::int64_t window = std::numeric_limits<std::int32_t>::max();
 
-  /// The pairs that a causal mask of this window keeps, per head.
-  double pairs() const {
-    std::int64_t count = 0;
-    for (std::int64_t query = 0; query < queries; ++query) count += std::min(window, keys - query);
-    return static_cast<double>(count);
-  }
+  /// The pairs that a causal mask keeps, per head.
+  double pairs() const { return static_cast<double>(queries * (2 * keys - queries + 1)) / 2; }
 };
 
 template <class T>
@@ -35,24 +30,6 @@ attn::Tensor<T> noise(const attn::Shape& shape, std::uint32_t seed) {
   attn::Tensor<T> tensor(shape);
   for (T& x : tensor) x = T(unit_variance(random));
   return tensor;
-}
-
-/// Compares each head's last query with the reference.
-template <class S, class T>
-bool is_right(const S& spec, const attn::Tensor<T>& q, const attn::Tensor<T>& k, const attn::Tensor<T>& v,
-              const attn::Tensor<T>& out) {
-  const std::int64_t last = q.extent(2) - 1;
-  const auto exact = attn::attend(attn::Reference{}, spec, q.view().slice(2, last, 1), k, v).out;
-  double error = 0;
-  double size = 0;
-  for (std::int64_t head = 0; head < out.extent(1); ++head) {
-    for (std::int64_t c = 0; c < out.extent(3); ++c) {
-      const double expected = static_cast<float>(exact(0, head, 0, c));
-      error += std::pow(static_cast<float>(out(0, head, last, c)) - expected, 2);
-      size += expected * expected;
-    }
-  }
-  return std::sqrt(error / size) <= (sizeof(T) == 4 ? 2e-6 : 0x1p-8);
 }
 
 /// Times `kernel` in turns with bare multiply-adds and bare reads of its size, since a shared host's speed
@@ -78,21 +55,72 @@ void measure(benchmark::State& state, double flops, double bytes, std::int64_t w
   state.counters["scratch_MiB"] = static_cast<double>(workspace) / (1 << 20);
 }
 
-template <class T, class S>
-void attend(benchmark::State& state, T /*element*/, const S& spec, Case size) {
-  const attn::Cpu cpu;
-  const auto q = noise<T>({1, size.heads, size.queries, size.dim}, 1);
-  const auto k = noise<T>({1, size.kv_heads, size.keys, size.dim}, 2);
-  const auto v = noise<T>({1, size.kv_heads, size.keys, size.dim}, 3);
-  attn::Tensor<T> out(q.shape());
-  const auto kernel = [&] { attn::attend_into(cpu, spec, q, k, v, {out}); };
-  kernel();
-  if (!is_right(spec, q, k, v, out)) return state.SkipWithError("the result differs from the reference");
-  measure(state, 4 * size.pairs() * static_cast<double>(size.heads * size.dim),
-          static_cast<double>(k.bytes() + v.bytes()), attn::workspace_bytes(cpu, spec, q, k, v), kernel);
-}
+template <class T>
+struct Operands {
+  attn::Tensor<T> q;
+  attn::Tensor<T> k;
+  attn::Tensor<T> v;
+  attn::Tensor<T> out;
+
+  explicit Operands(const Case& size)
+      : q(noise<T>({1, size.heads, size.queries, size.dim}, 1)),
+        k(noise<T>({1, size.kv_heads, size.keys, size.dim}, 2)),
+        v(noise<T>({1, size.kv_heads, size.keys, size.dim}, 3)),
+        out(q.shape()) {}
+
+  template <class S>
+  void attend(const S& spec) {
+    attn::attend_into(attn::Cpu{}, spec, q, k, v, {out});
+  }
+
+  /// Compares each head's last query with the reference.
+  template <class S>
+  bool is_right(const S& spec) {
+    attend(spec);
+    const std::int64_t last = q.extent(2) - 1;
+    const auto exact = attn::attend(attn::Reference{}, spec, q.view().slice(2, last, 1), k, v).out;
+    double error = 0;
+    double size = 0;
+    for (std::int64_t head = 0; head < out.extent(1); ++head) {
+      for (std::int64_t c = 0; c < out.extent(3); ++c) {
+        const double expected = static_cast<float>(exact(0, head, 0, c));
+        error += std::pow(static_cast<float>(out(0, head, last, c)) - expected, 2);
+        size += expected * expected;
+      }
+    }
+    return std::sqrt(error / size) <= (sizeof(T) == 4 ? 2e-6 : 0x1p-8);
+  }
+};
 
 auto causal() { return attn::spec().mask(attn::mask::Causal{}); }
+
+template <class T>
+void attend(benchmark::State& state, T /*element*/, Case size) {
+  Operands<T> data(size);
+  if (!data.is_right(causal())) return state.SkipWithError("the result differs from the reference");
+  measure(state, 4 * size.pairs() * static_cast<double>(size.heads * size.dim),
+          static_cast<double>(data.k.bytes() + data.v.bytes()),
+          attn::workspace_bytes(attn::Cpu{}, causal(), data.q, data.k, data.v),
+          [&] { data.attend(causal()); });
+}
+
+/// Times a variant in turns with plain causal attention.
+template <class S>
+void against_causal(benchmark::State& state, const S& spec, Case size) {
+  Operands<float> data(size);
+  if (!data.is_right(spec)) return state.SkipWithError("the result differs from the reference");
+  double plain = std::numeric_limits<double>::infinity();
+  double best = plain;
+  for ([[maybe_unused]] const auto round : state) {
+    plain = std::min(plain, seconds([&] { data.attend(causal()); }));
+    const double time = seconds([&] { data.attend(spec); });
+    state.SetIterationTime(time);
+    best = std::min(best, time);
+  }
+  state.counters["best_ms"] = best * 1e3;
+  state.counters["causal_ms"] = plain * 1e3;
+  state.counters["time_ratio"] = best / plain;
+}
 
 void key_mass(benchmark::State& state, Case size) {
   const attn::Cpu cpu;
@@ -118,25 +146,37 @@ void in_turns(benchmark::internal::Benchmark* benchmark) {
   benchmark->UseManualTime()->Iterations(21)->Unit(benchmark::kMillisecond);
 }
 
+void in_few_turns(benchmark::internal::Benchmark* benchmark) {
+  benchmark->UseManualTime()->Iterations(3)->Unit(benchmark::kMillisecond);
+}
+
+constexpr Case kLongPrefill{8, 2, 16384, 16384};
 constexpr Case kPrefill{8, 2, 4096, 4096};
 constexpr Case kDecode{32, 8, 1, 65536};
 
 }  // namespace
 
-BENCHMARK_CAPTURE(attend, prefill_fp32, 0.0F, causal(), kPrefill)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, prefill_bf16, attn::bf16{}, causal(), kPrefill)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, prefill_rope, 0.0F, causal().position(attn::position::Rope{{.dim = 128}}), kPrefill)
-    ->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, prefill_alibi, 0.0F, causal().position(attn::position::Alibi{8}), kPrefill)
-    ->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, prefill_soft_cap, 0.0F, causal().score(attn::score::SoftCap{30}), kPrefill)
-    ->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, prefill_own_modifier, 0.0F, causal().score(Decay{}), kPrefill)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, prefill_window_512, 0.0F, attn::spec().mask(attn::mask::Window{512}),
-                  Case{8, 2, 4096, 4096, 128, 512})
-    ->Apply(in_turns);
+BENCHMARK_CAPTURE(attend, prefill_fp32, 0.0F, kPrefill)->Apply(in_turns);
+BENCHMARK_CAPTURE(attend, prefill_bf16, attn::bf16{}, kPrefill)->Apply(in_turns);
 BENCHMARK_CAPTURE(key_mass, prefill_fp32, kPrefill)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, decode_fp32, 0.0F, causal(), kDecode)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, decode_bf16, attn::bf16{}, causal(), kDecode)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, decode_mha, 0.0F, causal(), Case{32, 32, 1, 16384})->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, decode_mqa, 0.0F, causal(), Case{32, 1, 1, 262144})->Apply(in_turns);
+BENCHMARK_CAPTURE(attend, decode_fp32, 0.0F, kDecode)->Apply(in_turns);
+BENCHMARK_CAPTURE(attend, decode_bf16, attn::bf16{}, kDecode)->Apply(in_turns);
+BENCHMARK_CAPTURE(attend, decode_mha, 0.0F, Case{32, 32, 1, 16384})->Apply(in_turns);
+BENCHMARK_CAPTURE(attend, decode_mqa, 0.0F, Case{32, 1, 1, 262144})->Apply(in_turns);
+
+BENCHMARK_CAPTURE(against_causal, rope, causal().position(attn::position::Rope{{.dim = 128}}), kPrefill)
+    ->Apply(in_turns);
+BENCHMARK_CAPTURE(against_causal, alibi, causal().position(attn::position::Alibi{8}), kPrefill)
+    ->Apply(in_turns);
+BENCHMARK_CAPTURE(against_causal, t5,
+                  causal().position(attn::position::T5Bias{noise<float>({32, 8}, 4),
+                                                           {.bidirectional = false}}),
+                  kPrefill)
+    ->Apply(in_turns);
+BENCHMARK_CAPTURE(against_causal, soft_cap, causal().score(attn::score::SoftCap{30}), kPrefill)
+    ->Apply(in_turns);
+BENCHMARK_CAPTURE(against_causal, own_modifier, causal().score(Decay{}), kPrefill)->Apply(in_turns);
+BENCHMARK_CAPTURE(against_causal, sinks, causal().score(attn::score::Sinks{noise<float>({8}, 4)}), kPrefill)
+    ->Apply(in_turns);
+BENCHMARK_CAPTURE(against_causal, window_512, attn::spec().mask(attn::mask::Window{512}), kLongPrefill)
+    ->Apply(in_few_turns);

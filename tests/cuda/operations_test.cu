@@ -54,12 +54,43 @@ TEST_CASE("encode and add_positions on the device match Cpu") {
       attn::add_positions(attn::Cpu{}, attn::position::Learned(table, 2), x, 4)));
 }
 
+TEST_CASE("keys move on the device as on Cpu, by coordinates that are lent or resident") {
+  namespace position = attn::position;
+  const attn::Cuda cuda = test_backend();
+  const auto k = noise({2, 2, 3, 80}, 1);
+  const auto from = tensor<std::int32_t>({2, 3}, {5, 0, 2, 1, 1, 8});
+  const auto device_k = attn::to(cuda, k);
+  const auto device_from = attn::to(cuda, from);
+  const position::GroupedRope before{{.dim = 72, .attention_factor = 2}, 2};
+  const position::Coordinates lent(noise({2, 9, 3}, 2));
+  for (const auto& coordinates : {lent, lent.resident_on(cuda)}) {
+    const position::AxialRope after{{.dim = 72}, coordinates};
+    CHECK(max_gap(attn::move_keys(cuda, before, after, device_k, device_from, 4),
+                  attn::move_keys(attn::Cpu{}, before, after, k, from, 4)) < 5e-7);
+  }
+  const position::Rope dynamic{{.dim = 72}, position::DynamicNtk{2, 4}};
+  CHECK(max_gap(attn::encode(cuda, dynamic, device_k, 50),
+                attn::encode(attn::Cpu{}, dynamic.at_length(53), k, 50)) < 5e-7);
+  CHECK_THROWS_AS(attn::encode(cuda, dynamic, device_k, device_from), attn::ArgumentError);
+}
+
+TEST_CASE("a learned table stretches on the device, and positions there are checked against it") {
+  const attn::Cuda cuda = test_backend();
+  const auto longer = attn::position::Learned(attn::to(cuda, tensor({3, 1}, {0, 1, 4}))).stretched(cuda, 5);
+  const auto x = attn::zeros<float>(cuda, {1, 2, 1});
+  const auto within = attn::to(cuda, tensor<std::int32_t>({2}, {3, 1}));
+  const auto beyond = attn::to(cuda, tensor<std::int32_t>({2}, {3, 5}));
+  CHECK(elements(attn::add_positions(cuda, longer, x, within)) == std::vector{2.5F, 0.5F});
+  CHECK_THROWS_AS(attn::add_positions(cuda, longer, x, beyond), attn::ArgumentError);
+}
+
 TEST_CASE("weights on the device match Cpu, and a spec need not outlive the call") {
   const attn::Cuda cuda = test_backend();
   const auto spec = [] {
     return attn::spec()
         .position(attn::position::Rope{{.dim = 8}}, attn::position::Alibi{4})
         .score(attn::score::SoftCap{3})
+        .score(attn::score::Sinks{1, -1, 0, 2})
         .mask(attn::mask::Window{9});
   };
   const auto q = noise({2, 4, 7, 12}, 1);
