@@ -22,6 +22,12 @@ struct CommonFlags {
   bool json = false;
 };
 
+/// Where a command also writes its results.
+struct OutputFlags {
+  std::optional<std::string> csv;
+  std::optional<std::string> svg;
+};
+
 struct GenerateFlags {
   std::optional<std::string> prompt;
   std::int64_t max_tokens = 64;

@@ -52,6 +52,11 @@ inline CLI::App& add_command(CLI::App& app, const std::string& name, const std::
   return command;
 }
 
+inline void add_output_flags(CLI::App& command, OutputFlags& flags, const std::string& svg_help) {
+  add_text_option(command, "--csv", flags.csv, "FILE", "Also write the rows as CSV");
+  add_text_option(command, "--svg", flags.svg, "FILE", svg_help);
+}
+
 inline void add_bos(CLI::App& command, Bos& bos) {
   static const std::map<std::string, Bos> modes{
       {"auto", Bos::Auto}, {"always", Bos::Always}, {"never", Bos::Never}};

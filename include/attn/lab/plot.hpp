@@ -36,6 +36,7 @@ struct Plot {
   std::string y_label{};
   bool log_y = false;
   std::vector<Series> series{};
+  bool log_x = false;
 };
 
 namespace detail {
@@ -44,46 +45,33 @@ namespace detail {
 class Figure {
  public:
   explicit Figure(const Plot& plot)
-      : plot_(plot), x_axis_(x_values(plot), false), y_axis_(y_values(plot), plot.log_y) {
+      : plot_(plot), x_axis_(x_values(plot), plot.log_x), y_axis_(y_values(plot), plot.log_y) {
     for (const Axis::Tick& tick : y_axis_.ticks()) {
-      left_ = std::max(left_, 48 + svg::text_width(tick.label, kFont));
+      left_ = std::max(left_, 48 + svg::text_width(tick.label, svg::kFont));
     }
     for (const Axis::Tick& tick : x_axis_.ticks()) {
       const auto count = static_cast<double>(x_axis_.ticks().size());
-      frame_width_ = std::max(frame_width_, count * (8 + svg::text_width(tick.label, kFont)));
+      frame_width_ = std::max(frame_width_, count * (8 + svg::text_width(tick.label, svg::kFont)));
     }
-    frame_width_ = std::max(frame_width_, svg::text_width(plot.x_label, kFont));
-    frame_height_ = std::max({frame_height_, svg::text_width(plot.y_label, kFont),
+    frame_width_ = std::max(frame_width_, svg::text_width(plot.x_label, svg::kFont));
+    frame_height_ = std::max({frame_height_, svg::text_width(plot.y_label, svg::kFont),
                               kLegendRow * static_cast<double>(plot.series.size())});
   }
 
   std::string document() const {
-    double width = std::max(right() + 40, left_ + svg::text_width(plot_.title, kTitleFont));
+    double width = std::max(right() + 40, left_ + svg::text_width(plot_.title, svg::kTitleFont));
     for (const Series& series : plot_.series) {
-      width = std::max(width, right() + 76 + svg::text_width(series.name, kFont));
+      width = std::max(width, right() + 76 + svg::text_width(series.name, svg::kFont));
     }
     width = std::ceil(width);
     const double height = std::ceil(bottom() + 72);
 
-    std::string body = "\n" + svg::element("title", {}, svg::escaped(plot_.title));
-    body += svg::element("rect", {{"width", width}, {"height", height}, {"fill", "white"}});
-    body += grid() + captions();
+    std::string body = grid() + captions();
     for (std::size_t index = 0; index < plot_.series.size(); ++index) body += draw_series(index);
-    return svg::element("svg",
-                        {{"xmlns", "http://www.w3.org/2000/svg"},
-                         {"width", width},
-                         {"height", height},
-                         {"viewBox", "0,0," + svg::pair(width, height)},
-                         {"role", "img"},
-                         {"font-family", "Helvetica, Arial, sans-serif"},
-                         {"font-size", kFont},
-                         {"fill", "#222222"}},
-                        body);
+    return svg::document(width, height, plot_.title, body);
   }
 
  private:
-  static constexpr double kFont = 13;
-  static constexpr double kTitleFont = 16;
   static constexpr double kTop = 52;
   static constexpr double kInset = 12;  // keeps markers off the frame
   static constexpr double kLegendRow = 22;
@@ -148,8 +136,7 @@ class Figure {
   }
 
   std::string captions() const {
-    std::string markup = svg::element("g", {{"font-size", kTitleFont}, {"font-weight", "bold"}},
-                                      svg::text(left_, 32, "start", plot_.title));
+    std::string markup = svg::heading(left_, plot_.title);
     markup += svg::text(x_at(0.5), bottom() + 44, "middle", plot_.x_label);
     markup +=
         svg::element("g", {{"transform", "rotate(-90)"}}, svg::text(-y_at(0.5), 24, "middle", plot_.y_label));

@@ -39,8 +39,28 @@ class Table {
     return lines;
   }
 
+  /// The header and the rows, with commas between cells. A cell that a spreadsheet would run as a formula
+  /// gets an apostrophe in front.
+  std::string csv() const {
+    std::string lines;
+    for (const Row& cells : rows_) {
+      for (const detail::Printable& cell : cells) lines += csv_cell(cell.text) + ',';
+      lines.back() = '\n';
+    }
+    return lines;
+  }
+
  private:
   using Row = std::vector<detail::Printable>;
+
+  static std::string csv_cell(std::string text) {
+    const bool is_number = text.find_first_not_of("0123456789+-.e") == std::string::npos;
+    if (!is_number && text.find_first_of("=+-@") == 0) text.insert(0, 1, '\'');
+    if (text.find_first_of(",\"") == std::string::npos) return text;
+    std::string quoted(1, '"');
+    for (const char byte : text) quoted.append(byte == '"' ? 2 : 1, byte);
+    return quoted + '"';
+  }
 
   std::string line(const Row& cells) const {
     constexpr std::size_t kGap = 2;

@@ -71,4 +71,26 @@ inline double text_width(std::string_view words, double font_size) {
   return 0.64 * font_size * static_cast<double>(Printable(words).width);
 }
 
+inline constexpr double kFont = 13;
+inline constexpr double kTitleFont = 16;
+
+inline std::string heading(double x, std::string_view title) {
+  return element("g", {{"font-size", kTitleFont}, {"font-weight", "bold"}}, text(x, 32, "start", title));
+}
+
+/// A whole file: `body`, which is markup, on white.
+inline std::string document(double width, double height, std::string_view title, const std::string& body) {
+  return element("svg",
+                 {{"xmlns", "http://www.w3.org/2000/svg"},
+                  {"width", width},
+                  {"height", height},
+                  {"viewBox", "0,0," + pair(width, height)},
+                  {"role", "img"},
+                  {"font-family", "Helvetica, Arial, sans-serif"},
+                  {"font-size", kFont},
+                  {"fill", "#222222"}},
+                 "\n" + element("title", {}, escaped(title)) +
+                     element("rect", {{"width", width}, {"height", height}, {"fill", "white"}}) + body);
+}
+
 }  // namespace attn::lab::detail::svg
