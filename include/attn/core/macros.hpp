@@ -9,6 +9,14 @@
 #define ATTN_HD
 #endif
 
+// Lets the host use an ATTN_HD template on a type that kernels never see. `check_device_code` guards the
+// others.
+#if defined(__CUDACC__)
+#define ATTN_DETAIL_EITHER_SIDE _Pragma("nv_exec_check_disable")
+#else
+#define ATTN_DETAIL_EITHER_SIDE
+#endif
+
 // A call left in a loop stops it from vectorising, and -O2 alone inlines too little.
 #define ATTN_DETAIL_INLINE __attribute__((always_inline)) inline
 

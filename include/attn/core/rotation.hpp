@@ -61,6 +61,7 @@ struct NoRotation {
   ATTN_HD static double angle(std::int32_t /*pair*/, std::int32_t /*position*/) { return 0; }
 };
 
+ATTN_DETAIL_EITHER_SIDE
 template <class R>
 ATTN_HD ATTN_DETAIL_INLINE double angle_of(const R& rotation, std::int32_t pair, RotarySite site) {
   if constexpr (TurnsByPosition<R>) {
@@ -70,6 +71,7 @@ ATTN_HD ATTN_DETAIL_INLINE double angle_of(const R& rotation, std::int32_t pair,
   }
 }
 
+ATTN_DETAIL_EITHER_SIDE
 template <class R>
 ATTN_HD ATTN_DETAIL_INLINE double attention_factor_of(const R& rotation) {
   if constexpr (requires { rotation.attention_factor(); }) {

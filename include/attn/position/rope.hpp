@@ -124,9 +124,9 @@ class Rope final {
   template <class Scaling>
   static std::vector<double> scaled(const RopeOptions& options, const Scaling& scaling) {
     std::vector<double> frequencies;
-    for (RopePair pair{0, static_cast<std::int32_t>(options.dim), options.base}; pair.index < pair.dim / 2;
-         ++pair.index) {
-      pair.frequency = std::pow(options.base, -2.0 * pair.index / pair.dim);
+    const auto dim = static_cast<std::int32_t>(options.dim);
+    for (std::int32_t i = 0; i < dim / 2; ++i) {
+      const RopePair pair{i, dim, options.base, std::pow(options.base, -2.0 * i / dim)};
       if constexpr (std::is_invocable_r_v<double, const Scaling&, double>) {
         frequencies.push_back(scaling(pair.frequency));
       } else {
