@@ -25,13 +25,8 @@ check_ruff() { "$venv/bin/ruff" check . && "$venv/bin/ruff" format --check .; }
 check_mypy() { [[ -z "$(sources -name '*.py')" ]] || sources -name '*.py' | xargs "$venv/bin/mypy"; }
 
 # Headers are checked through the sources that include them, and .cu files through their emulated build.
-# The compiler's warnings are the build's job.
 check_tidy() {
-  local emulated
-  emulated="$("$venv/bin/python" scripts/tidy_database.py build)" || return
-  { echo "$emulated" && sources -name '*.cpp'; } |
-    xargs -n 1 -P "$JOBS" "$(llvm_tool clang-tidy)" -p build/tidy --quiet --extra-arg=-w 2>&1 |
-    sed '/ generated\.$/d'
+  sources -name '*.cpp' -o -name '*.cu' | xargs "$venv/bin/python" scripts/tidy.py "$(llvm_tool clang-tidy)" build "$JOBS"
 }
 
 case "${1:-}" in

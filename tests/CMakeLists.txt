@@ -17,6 +17,18 @@ function(attn_add_test_program name)
   add_dependencies(attn-checks ${name})
 endfunction()
 
+# For tests of small inputs, which compile in a third of the time without optimisation. Only others' headers are
+# precompiled; the examples, the docs and the package tests include attn's without them.
+function(attn_compile_quickly name)
+  target_compile_options(${name} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O0>)
+  target_precompile_headers(${name} PRIVATE <Eigen/Core> <doctest/doctest.h> <random> ${ARGN})
+endfunction()
+
+# ctest starts the costliest tests first, so that none runs alone at the end. The cost is roughly in seconds.
+function(attn_set_test_cost seconds)
+  set_tests_properties(${ARGN} PROPERTIES COST ${seconds})
+endfunction()
+
 # Stands in for a test that cannot run here, so that ctest reports it as skipped.
 function(attn_add_skipped_test name needs)
   add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -E echo "Skipped: this check needs ${needs}")
@@ -29,18 +41,25 @@ if(ATTN_TEST_EACH_ISA)
   return()
 endif()
 
+# A program of its own, since the linker would otherwise pick unoptimised copies of the kernels.
+attn_add_test_program(attn-kernel-tests SOURCES kernel_test.cpp LIBRARIES attn-conformance attn-test-main)
+add_test(NAME kernels COMMAND attn-kernel-tests)
+
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-if(sources)
-  attn_add_test_program(attn-tests SOURCES ${sources} LIBRARIES attn-test-main)
-  add_test(NAME library COMMAND attn-tests)
-endif()
+list(FILTER sources EXCLUDE REGEX "/kernel_test")
+attn_add_test_program(attn-tests SOURCES ${sources} LIBRARIES attn-test-main)
+attn_compile_quickly(attn-tests)
+add_test(NAME library COMMAND attn-tests)
+attn_set_test_cost(20 kernels library)
 
 file(GLOB sources CONFIGURE_DEPENDS lab/*_test.cpp)
 if(ATTN_BUILD_LAB AND sources)
-  attn_add_test_program(attn-lab-tests SOURCES ${sources} LIBRARIES attn::lab attn-test-main)
-  # Only the decoder's tests do arithmetic. The others compile in half the time without optimisation.
+  # The decoder's tests alone are optimised. They come first, so that the linker gives their kernels to the others.
   list(FILTER sources EXCLUDE REGEX "/decoder_test")
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O0>)
+  attn_add_test_program(attn-lab-tests SOURCES lab/decoder_test.cpp ${sources} LIBRARIES attn::lab attn-test-main)
+  attn_compile_quickly(attn-lab-tests <nlohmann/json.hpp> <filesystem>)
+  set_source_files_properties(lab/decoder_test.cpp PROPERTIES
+    COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2> SKIP_PRECOMPILE_HEADERS ON)
   target_compile_definitions(attn-lab-tests PRIVATE
     ATTN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   if(TARGET attn-lab)
@@ -51,6 +70,7 @@ if(ATTN_BUILD_LAB AND sources)
   add_test(NAME real-model COMMAND "${CMAKE_COMMAND}" -DPROGRAM=$<TARGET_FILE:attn-lab-tests>
            -DSUITE=real-model -P "${PROJECT_SOURCE_DIR}/cmake/run-skippable-suite.cmake")
   set_tests_properties(real-model PROPERTIES SKIP_REGULAR_EXPRESSION "-- Nothing failed, but not all could run")
+  attn_set_test_cost(20 lab real-model)
 endif()
 
 # Programs with a main of their own, for checks that change the whole process, such as operator new.
@@ -101,6 +121,7 @@ function(attn_add_package_test route use)
     "-DGENERATOR=${CMAKE_GENERATOR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DPREFIX_PATH=${CMAKE_PREFIX_PATH}"
     "-DCUDA_COMPILER=${CMAKE_CUDA_COMPILER}" "-DCUDA_HOST_COMPILER=${CMAKE_CUDA_HOST_COMPILER}"
     -P "${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake")
+  attn_set_test_cost(10 ${name})
 endfunction()
 
 attn_add_package_test(install attn)

@@ -8,9 +8,11 @@ attn_add_test_program(attn-emulated-tests SOURCES ${sources} ${emulator_tests}
   LIBRARIES attn-emulator attn-conformance doctest::doctest)
 target_compile_options(attn-emulated-tests PRIVATE -O1)
 add_test(NAME emulated COMMAND attn-emulated-tests)
+attn_set_test_cost(60 emulated)
 foreach(order IN ITEMS forward reverse)
   add_test(NAME emulated-${order} COMMAND attn-emulated-tests --test-suite-exclude=long)
   set_tests_properties(emulated-${order} PROPERTIES ENVIRONMENT ATTN_EMULATOR_ORDER=${order})
+  attn_set_test_cost(30 emulated-${order})
 endforeach()
 
 # The kernels and the emulator once more, under AddressSanitizer. Only it sees a plain load or store that overruns.
@@ -27,11 +29,14 @@ if(ATTN_HAS_ASAN)
   target_compile_options(attn-emulated-asan PRIVATE -O1 -fsanitize=address)
   target_link_options(attn-emulated-asan PRIVATE -fsanitize=address)
   add_test(NAME emulated-asan COMMAND attn-emulated-asan)
+  attn_set_test_cost(100 emulated-asan)
 else()
   attn_add_skipped_test(emulated-asan AddressSanitizer)
 endif()
 
 if(ATTN_BUILD_CUDA)
+  # The host code of these files only launches kernels and checks small results. Device code is still optimised.
+  string(REPLACE -O2 -O0 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
   attn_add_test_program(attn-gpu-tests SOURCES subject.cu main.cu ${device_tests} LIBRARIES attn-conformance doctest::doctest)
   # These are many kernels. Unless the build is for one GPU they stop at PTX, which the driver compiles at the start.
   if(CMAKE_CUDA_ARCHITECTURES MATCHES "^([0-9]+)[^;]*;")

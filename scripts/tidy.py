@@ -1,0 +1,124 @@
+"""Usage: tidy.py CLANG_TIDY BUILD_FOLDER JOBS SOURCES...
+
+Runs clang-tidy on .cpp files, and on the .cu files that the build emulates. Most of its time goes to the
+headers, so the files of a folder that share their flags are checked as one translation unit. A file that does
+not compile beside the others moves to another unit.
+"""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Unit:
+    flags: tuple[str, ...]
+    sources: list[Path]
+
+
+def flags_by_source(build: Path) -> dict[Path, tuple[str, ...]]:
+    """The first C++ command of each source, without what differs between files and means nothing here."""
+    found: dict[Path, tuple[str, ...]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"])
+        if source.suffix != ".cpp":
+            continue
+        if source.name.endswith(".cu.cpp"):
+            source = Path(source.read_text().split('"')[1])
+        command = re.sub(
+            r" (-o|-c) (\"[^\"]*\"|\S+)| -Winvalid-pch| -include \S*cmake_pch\S*| -O\d| -fno-sanitize=all",
+            "",
+            entry["command"],
+        )
+        found.setdefault(source.resolve(), tuple(shlex.split(command)[1:]))
+    return found
+
+
+def units_of(sources: list[Path], build: Path) -> list[Unit]:
+    flags = flags_by_source(build)
+    units: dict[tuple[Path, tuple[str, ...]], Unit] = {}
+    for source in sorted(sources):
+        if source.suffix == ".cu" and source not in flags:
+            continue
+        # A file that the build leaves out borrows the flags of its nearest neighbour.
+        own = flags.get(source) or next(
+            flags[other] for folder in source.parents for other in flags if other.parent == folder
+        )
+        # clang-tidy checks conditionals in the main file alone, and a header is configured only once.
+        alone = re.search(r"^#if|^#define.*^#include", source.read_text(), re.MULTILINE | re.DOTALL)
+        units.setdefault((source if alone else source.parent, own), Unit(own, [])).sources.append(source)
+    return sorted(units.values(), key=lambda unit: -sum(source.stat().st_size for source in unit.sources))
+
+
+def unused_names(source: Path) -> list[str]:
+    """clang-tidy looks for unused using-declarations and namespace aliases in the main file alone."""
+    code = re.sub(r"//.*", "", source.read_text())
+    return [
+        f"{source}:{code.count(chr(10), 0, found.start()) + 1}: error: '{name}' is declared and never used\n"
+        for found in re.finditer(r"\busing (?:\w*::)+(\w+);|\bnamespace (\w+) =", code)
+        if not re.search(rf"(?<!::)\b{(name := found[1] or found[2])}\b", code[found.end() :])
+    ]
+
+
+def included(source: Path, index: int) -> str:
+    """Includes a source, and keeps its names and its macros from the others."""
+    text = source.read_text()
+    lines = [f'#include "{source}"']
+    # A namespace around it would change the meaning of these, and of an #include that follows code.
+    needs_top = r'^(namespace \w[\w:]* \{|template <>|extern "C"|TYPE_TO_STRING)|^[^#/\n].*^#include'
+    is_leaf = "int main(" in text or "TEST_CASE" in text
+    if is_leaf and not re.search(needs_top, text, re.MULTILINE | re.DOTALL):
+        lines = [*re.findall(r"^#include .*", text, re.MULTILINE), f"namespace file_{index} {{", *lines, "}"]
+    lines += [f"#undef {macro}" for macro in re.findall(r"^#define (\w+)", text, re.MULTILINE)]
+    return "".join(f"{line}  // NOLINT\n" for line in lines)
+
+
+def check(tidy: str, joined: Path, unit: Unit) -> tuple[bool, str]:
+    """Whether the unit is clean, and what there is to say."""
+    main_file = unit.sources[0]
+    if len(unit.sources) > 1:
+        main_file = joined
+        joined.write_text("".join(included(source, index) for index, source in enumerate(unit.sources)))
+    # The compiler's warnings are the build's job.
+    flags = ["-x", "c++", *unit.flags, f"-iquote{unit.sources[0].parent}", "-w"]
+    command = [tidy, "--quiet", "--config-file=.clang-tidy", str(main_file), "--", *flags]
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+    output = re.sub(r".* generated\.\n", "", result.stdout)
+    if main_file != joined:
+        return result.returncode == 0, output
+
+    errors = re.findall(r"^(.*?):\d+:\d+: error: (.*) \[clang-diagnostic-error\]", output, re.MULTILINE)
+    if not errors:
+        unused = [line for source in unit.sources for line in unused_names(source)]
+        return result.returncode == 0 and not unused, output + "".join(unused)
+    blamed = {Path(path) for path, _ in errors}
+    apart = [source for source in unit.sources[1:] if source in blamed] or unit.sources[1::2]
+    rest = [source for source in unit.sources if source not in apart]
+    note = f"attn: clang-tidy is slower for checking a folder in parts: {errors[0][0]}: {errors[0][1]}\n"
+    parts = [check(tidy, joined, Unit(unit.flags, sources)) for sources in (rest, apart)]
+    return all(clean for clean, _ in parts), note + "".join(text for _, text in parts)
+
+
+def main(tidy: str, build: Path, jobs: int, sources: list[Path]) -> bool:
+    (build / "tidy").mkdir(exist_ok=True)
+    all_clean = True
+    with ThreadPoolExecutor(jobs) as pool:
+        runs = [
+            pool.submit(check, tidy, build / f"tidy/unit_{index}.cpp", unit)
+            for index, unit in enumerate(units_of(sources, build))
+        ]
+        for run in runs:
+            clean, text = run.result()
+            print(text, end="", flush=True)
+            all_clean &= clean
+    return all_clean
+
+
+if __name__ == "__main__":
+    paths = [Path(argument).resolve() for argument in sys.argv[4:]]
+    sys.exit(0 if main(sys.argv[1], Path(sys.argv[2]).resolve(), int(sys.argv[3]), paths) else 1)
