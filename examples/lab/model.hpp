@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "attn/lab/comparison.hpp"
 #include "attn/lab/eviction.hpp"
 #include "attn/lab/inference.hpp"
 #include "commands.hpp"
@@ -24,6 +25,14 @@ class Model {
   virtual std::vector<attn::lab::EvictionRow> compare_eviction(Ids text, const EvictFlags& flags,
                                                                const attn::lab::EvictionSettings& settings,
                                                                const attn::lab::Progress& progress) const = 0;
+
+  /// The model against itself with its KV heads pooled into `kv_heads`.
+  virtual attn::lab::Comparison compare_pooled(Ids ids, std::int64_t kv_heads,
+                                               const attn::lab::Progress& progress) const = 0;
+
+  /// `lab::token_losses` with this rotation in every layer.
+  virtual std::vector<double> losses_with(const attn::position::Rope& rope, Ids ids,
+                                          const attn::lab::Progress& progress) const = 0;
 };
 
 std::unique_ptr<Model> load_on_cpu(int threads, const std::filesystem::path& folder,

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "attn/lab/compare.hpp"
 #include "model.hpp"
 
 template <attn::Backend B>
@@ -30,6 +31,18 @@ class ModelOn final : public Model {
     std::vector<attn::lab::EvictionMethod<B>> methods;
     for (const std::string& name : flags.methods) methods.push_back(method_named(name, flags));
     return attn::lab::compare_eviction(decoder_, text, methods, settings, progress);
+  }
+
+  attn::lab::Comparison compare_pooled(Ids ids, std::int64_t kv_heads,
+                                       const attn::lab::Progress& progress) const override {
+    return attn::lab::compare(decoder_, decoder_.pooled(kv_heads), ids, {.progress = progress});
+  }
+
+  std::vector<double> losses_with(const attn::position::Rope& rope, Ids ids,
+                                  const attn::lab::Progress& progress) const override {
+    auto changed = decoder_;
+    changed.replace_all([&rope](const auto& spec) { return spec.without_position().position(rope); });
+    return attn::lab::token_losses(changed, ids, progress);
   }
 
  private:

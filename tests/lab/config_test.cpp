@@ -2,7 +2,11 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,15 +14,17 @@
 
 #include "support/error_line.hpp"
 #include "support/temp_dir.hpp"
+#include "support/tensors.hpp"
 
 namespace {
 
 using attn::lab::Activation;
 using attn::lab::FileError;
-using attn::lab::Llama3Config;
 using attn::lab::ModelConfig;
 using attn::lab::read_config;
-using attn::lab::RopeConfig;
+using attn::lab::Tower;
+using attn::position::Llama3;
+using attn::position::Rope;
 using Ids = std::vector<std::int32_t>;
 using Windows = std::vector<std::optional<std::int32_t>>;
 constexpr std::nullopt_t kFull = std::nullopt;
@@ -57,6 +63,61 @@ std::string flags_of(const ModelConfig& config) {
   return flags;
 }
 
+attn::lab::PositionConfig positions_of(const std::string& file, Tower tower = Tower::Text) {
+  const TempDir folder;
+  return attn::lab::read_positions(folder.write("config.json", file), tower);
+}
+
+void check_positions_refused(const std::string& file, std::string_view cause) {
+  check_error_line<FileError>([&] { positions_of(file); }, {"config.json: ", cause});
+}
+
+/// Within a few roundings of a float, relative to each value.
+void check_to_float_rounding(const std::vector<double>& values, const nlohmann::json& expected) {
+  REQUIRE(values.size() == expected.size());
+  double worst = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const auto value = expected[i].get<double>();
+    REQUIRE(std::isfinite(values[i]));
+    if (values[i] != value) worst = std::max(worst, std::fabs(values[i] / value - 1));
+  }
+  CHECK(worst <= 1e-6);
+}
+
+template <class Rotation>
+std::vector<double> first_tokens_angles(const Rotation& rotation) {
+  const attn::detail::HostLender backend;
+  const auto bound = rotation.bind(backend, attn::Problem{.batch = 1, .length = 1});
+  std::vector<double> angles;
+  angles.reserve(static_cast<std::size_t>(bound.pairing().dim / 2));
+  for (std::int32_t pair = 0; pair < bound.pairing().dim / 2; ++pair) angles.push_back(bound.angle(pair, {}));
+  return angles;
+}
+
+void check_rope_table(const attn::lab::RopeConfig& config, const nlohmann::json& table,
+                      const nlohmann::json& fixture) {
+  CHECK(config.options.interleaved == table["interleaved"].get<bool>());
+  if (table.contains("angles")) {
+    const auto place = fixture["coordinates"].get<std::vector<double>>();
+    const attn::position::Coordinates coordinates(
+        attn::View<const double>(place.data(), {1, config.axial ? 2 : 3}));
+    check_to_float_rounding(config.axial ? first_tokens_angles(config.axial_rope(coordinates))
+                                         : first_tokens_angles(config.sectioned_rope(coordinates)),
+                            table["angles"]);
+    if (config.axial) return;
+  }
+  const Rope rope = config.rope();
+  check_to_float_rounding({rope.attention_factor()}, nlohmann::json::array({table["attention_factor"]}));
+  if (table.contains("mla_scale_factor")) {
+    check_to_float_rounding({rope.mla_scale_factor()}, nlohmann::json::array({table["mla_scale_factor"]}));
+  }
+  for (std::size_t i = 0; table.contains("frequencies") && i < fixture["lengths"].size(); ++i) {
+    const nlohmann::json& by_length = table["frequencies"];
+    check_to_float_rounding(rope.at_length(fixture["lengths"][i].get<std::int64_t>()).frequencies(),
+                            by_length[i % by_length.size()]);
+  }
+}
+
 }  // namespace
 
 TEST_CASE("absent config keys take the defaults of transformers") {
@@ -68,7 +129,7 @@ TEST_CASE("absent config keys take the defaults of transformers") {
   CHECK(llama.family == attn::lab::Family::Llama);
   CHECK(llama.norm_epsilon == 1e-6);
   CHECK(llama.activation == Activation::Silu);
-  CHECK(llama.rope == RopeConfig{128, 10000.0, std::nullopt});
+  CHECK(llama.rope->rope().frequencies() == Rope{{128, 10000.0}}.frequencies());
   const ModelConfig gpt2 = config_of("gpt2");
   CHECK(gpt2.family == attn::lab::Family::Gpt2);
   CHECK(gpt2.norm_epsilon == 1e-5);
@@ -129,21 +190,23 @@ TEST_CASE("sliding windows are resolved per layer") {
 }
 
 TEST_CASE("both spellings of the RoPE keys give the same rotation") {
-  const auto rope = [](const std::string& members) { return config_of("llama", members).rope; };
+  const auto rope = [](const std::string& members) {
+    return config_of("llama", members).rope->rope().frequencies();
+  };
   const std::string ramp = R"("factor": 8, "low_freq_factor": 1.0, "high_freq_factor": 4.0)";
   const std::string length = R"("original_max_position_embeddings": )";
   const std::string older = R"("rope_scaling": {"type": "llama3", )" + ramp + "," + length + "8192}";
   const std::string newer =
       R"("rope_parameters": {"rope_type": "llama3", "type": "yarn", "rope_theta": 5e5, )" + ramp + "," +
       length + "8192}";
-  const RopeConfig llama31{128, 500000.0, Llama3Config{8.0, 1.0, 4.0, 8192}};
+  const auto llama31 = Rope{{128, 500000.0}, Llama3{8.0, 1.0, 4.0, 8192}}.frequencies();
   CHECK(rope(older + R"(, "rope_theta": 500000)") == llama31);
   CHECK(rope(newer + R"(, "rope_theta": 7, "rope_scaling": null)") == llama31);
   CHECK(rope(older + "," + newer + R"(, "rope_theta": 500000)") == llama31);
-  CHECK(rope(newer + "," + length + "64") == RopeConfig{128, 5e5, Llama3Config{8.0, 1.0, 4.0, 64}});
+  CHECK(rope(newer + "," + length + "64") == Rope{{128, 5e5}, Llama3{8.0, 1.0, 4.0, 64}}.frequencies());
   CHECK(rope(R"("rope_scaling": {"type": "llama3", )" + ramp + "}") ==
-        RopeConfig{128, 1e4, Llama3Config{8.0, 1.0, 4.0, 2048}});
-  CHECK(rope(R"("rope_theta": 1e5, "rope_scaling": {})") == RopeConfig{128, 1e5, std::nullopt});
+        Rope{{128, 1e4}, Llama3{8.0, 1.0, 4.0, 2048}}.frequencies());
+  CHECK(rope(R"("rope_theta": 1e5, "rope_scaling": {})") == Rope{{128, 1e5}}.frequencies());
   check_refused("llama", older + "," + newer, "rope_scaling and rope_parameters");
 }
 
@@ -165,8 +228,12 @@ TEST_CASE("special tokens come from both files, and those outside the vocabulary
 
 TEST_CASE("a model that the decoder would get wrong is refused by name") {
   check_refused("gemma2", "", R"(model_type is "gemma2", which is not supported)");
-  check_refused("llama", R"("rope_scaling": {"rope_type": "yarn"})", R"(rope_scaling.rope_type is "yarn")");
-  check_refused("llama", R"("rope_scaling": {"type": "linear"})", R"(rope_scaling.type is "linear")");
+  check_refused("llama", R"("rope_scaling": {"rope_type": "axial"})", R"(rope_scaling.rope_type is "axial")");
+  check_refused("llama", R"("rope_scaling": {"type": "mrope"})", R"(rope_scaling.type is "mrope")");
+  check_refused("llama", R"("no_rope_layers": [1, 0])", "no_rope_layers is [1,0]");
+  check_refused("llama", R"("rope_local_base_freq": 100)", "rope_local_base_freq is 100");
+  check_refused("llama", R"("rotary_pct": 0.5)", "rotary_pct is 0.5");
+  check_refused("gpt2", R"("alibi": true)", "alibi is true");
   check_refused("qwen2", R"("rope_parameters": {"mrope_section": [16, 24, 24]})", "mrope_section");
   check_refused("qwen2", R"("rope_parameters": {"full_attention": null})", "rope_parameters.full_attention");
   check_refused("llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5");
@@ -180,6 +247,111 @@ TEST_CASE("a model that the decoder would get wrong is refused by name") {
   check_refused("gpt2", R"("add_cross_attention": true)", "add_cross_attention");
   check_refused("gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads");
   CHECK(config_of("gpt2", R"("add_cross_attention": false, "pruned_heads": {})").layers == 12);
+}
+
+TEST_CASE("every rope_type's tables, read from config.json, are transformers'") {
+  const auto fixture =
+      attn::lab::detail::read_json(std::filesystem::path(ATTN_FIXTURES) / "rope_configs.json");
+  REQUIRE(fixture["cases"].size() == 90);
+  for (const nlohmann::json& expected : fixture["cases"]) {
+    const std::string file = expected["config"].dump();
+    CAPTURE(file);
+    const auto config = positions_of(file, expected["vision"] == true ? Tower::Vision : Tower::Text);
+    CHECK(config.max_positions == expected["max_positions"].get<std::int64_t>());
+    REQUIRE(config.rope.size() == expected["layers"].size());
+    for (std::size_t layer = 0; layer < config.rope.size(); ++layer) {
+      CAPTURE(layer);
+      const nlohmann::json& table = expected["tables"][expected["layers"][layer].get<std::size_t>()];
+      REQUIRE(config.rope[layer].has_value() == table.is_object());
+      if (config.rope[layer]) check_rope_table(*config.rope[layer], table, fixture);
+    }
+  }
+}
+
+TEST_CASE("RoPE may differ by layer type, and null is none") {
+  const std::string layers = R"({"model_type": "qwen3", "head_dim": 4, "num_hidden_layers": 2, )";
+  const std::string types = R"("layer_types": ["sliding_attention", "full_attention"], )";
+  const std::string sliding = R"("rope_parameters": {"sliding_attention": {"rope_theta": 16})";
+  const auto config = positions_of(layers + types + sliding + R"(, "full_attention": null}})");
+  CHECK(config.rope[0]->rope().frequencies() == std::vector{1.0, 0.25});
+  CHECK_FALSE(config.rope[1]);
+  check_positions_refused(layers + types + sliding + "}}", "rope_parameters.full_attention is missing");
+  check_positions_refused(layers + sliding + "}}", "layer_types is missing");
+}
+
+TEST_CASE("BLOOM, MPT and Falcon have ALiBi, whose slopes Falcon scales with its logits") {
+  const std::vector slopes{1.0 / 16, 1.0 / 256, 1.0 / 4};
+  const auto bloom = positions_of(R"({"model_type": "bloom", "n_embed": 48, "n_head": 3, "n_layer": 1})");
+  CHECK(bloom.alibi->slopes() == slopes);
+  CHECK_FALSE(bloom.rope.at(0));
+  CHECK(positions_of(R"({"model_type": "mpt", "d_model": 48, "n_heads": 3, "attn_config": {"alibi": true}})")
+            .alibi->slopes() == slopes);
+  const auto falcon =
+      positions_of(R"({"model_type": "falcon", "hidden_size": 48, "num_attention_heads": 3, "alibi": true})");
+  CHECK(falcon.alibi->slopes() == std::vector{1.0 / 64, 1.0 / 1024, 1.0 / 16});
+  CHECK_FALSE(falcon.rope.at(0));
+  CHECK_FALSE(positions_of(R"({"model_type": "falcon"})").alibi);
+}
+
+TEST_CASE("T5's keys make the bias of either stack") {
+  const auto t5 = *positions_of(R"({"model_type": "t5", "num_heads": 1, "relative_attention_num_buckets": 8,
+                                    "relative_attention_max_distance": 32})")
+                       .t5;
+  const auto buckets = tensor({8, 1}, {0, 1, 2, 3, 4, 5, 6, 7});
+  // Distance 12 is in bucket 2 + floor(2 ln 6 / ln 16) of 4, and 4 + floor(4 ln 3 / ln 8) of 8.
+  CHECK(t5.encoder_bias(buckets)(0.0F, {.q_pos = 12}) == 3);
+  CHECK(t5.encoder_bias(buckets)(0.0F, {.k_pos = 12}) == 7);
+  CHECK(t5.decoder_bias(buckets)(0.0F, {.q_pos = 12}) == 6);
+  CHECK(t5.decoder_bias(buckets)(0.0F, {.k_pos = 12}) == 0);
+  check_error_line<attn::ShapeError>([&] { return t5.encoder_bias(buckets.view().transposed(0, 1)); },
+                                     {"[8, 1]"});
+  const auto usual = *positions_of(R"({"model_type": "mt5"})").t5;
+  CHECK(std::vector{usual.buckets, usual.heads, usual.max_distance} == std::vector<std::int64_t>{32, 6, 128});
+}
+
+TEST_CASE("added positions follow the model's type") {
+  const auto learned = [](const std::string& type) {
+    const auto table = *positions_of(R"({"model_type": ")" + type + R"("})").learned;
+    return std::vector{table.rows, table.width, table.offset};
+  };
+  using Sizes = std::vector<std::int64_t>;
+  CHECK(learned("gpt2") == Sizes{1024, 768, 0});
+  CHECK(learned("gpt_neo") == Sizes{2048, 2048, 0});
+  CHECK(learned("bert") == Sizes{512, 768, 0});
+  CHECK(learned("roberta") == Sizes{512, 768, 2});
+  CHECK(learned("opt") == Sizes{2050, 768, 2});
+  const auto opt =
+      *positions_of(R"({"model_type": "opt", "max_position_embeddings": 3, "hidden_size": 12})").learned;
+  CHECK(opt.encoder(attn::Tensor<float>({5, 12})).length() == 3);
+  check_error_line<attn::ShapeError>([&] { return opt.encoder(attn::Tensor<float>({3, 12})); }, {"[5, 12]"});
+  CHECK(positions_of(R"({"model_type": "marian"})").sinusoidal->split);
+}
+
+TEST_CASE("position keys that are impossible, or that transformers would ignore, are named") {
+  const auto check = [](const std::string& type, const std::string& members, std::string_view cause) {
+    check_positions_refused(R"({"model_type": ")" + type + R"(", )" + members + "}", cause);
+  };
+  check("mamba", R"("hidden_size": 8)", R"(model_type is "mamba")");
+  check("llama", R"("rope_scaling": {"type": "linear", "factor": 0.5})", "rope_scaling.factor is 0.5");
+  check("llama", R"("rope_scaling": {"type": "dynamic"})", "rope_scaling.factor is missing");
+  check("llama", R"("rope_scaling": {"type": "yarn", "beta_slow": 64})", "beta_slow 64");
+  check("llama", R"("rope_scaling": {"type": "su", "short_factor": [1]})", "a list of 64 numbers");
+  check("llama",
+        R"("rope_scaling": {"type": "dynamic", "factor": 2}, "rope_parameters": {"rope_type": "default"})",
+        "different rotations");
+  check("phi", R"("partial_rotary_factor": 0.3)", "19 dimensions turn");
+  check("gptj", R"("rotary_dim": 512)", "rotary_dim is 512");
+  check("smollm3", R"("no_rope_layers": [1, 0])", "a list of 36 integers");
+  check("qwen2_vl", R"("rope_scaling": {"mrope_section": [1, 2, 3]})", "whose sum is 64");
+  check("qwen2_vl", R"("rope_scaling": {"mrope_interleaved": true})", "mrope_interleaved is true");
+  check("mpt", R"("attn_config": {"alibi": false})", "attn_config.alibi is false");
+  check("mpt", R"("attn_config": {"alibi_bias_max": 16})", "alibi_bias_max is 16");
+  check("t5", R"("relative_attention_max_distance": 16)", "relative_attention_max_distance is 16");
+  check("bert", R"("position_embedding_type": "relative_key")", "position_embedding_type");
+  check_error_line<FileError>([] { positions_of(R"({"model_type": "llama"})", Tower::Vision); },
+                              {"vision tower"});
+  const auto axial = *positions_of(R"({"model_type": "qwen2_vl"})", Tower::Vision).rope[0];
+  check_error_line<attn::ArgumentError>([&] { return axial.rope(); }, {"axial_rope"});
 }
 
 TEST_CASE("absurd config values are named with what was expected") {

@@ -1,13 +1,16 @@
 """Writes tests/fixtures/models: tiny random checkpoints, and what transformers computes for them.
 
     python tests/scripts/make_model_fixtures.py tiny
+    python tests/scripts/make_model_fixtures.py scaled
     python tests/scripts/make_model_fixtures.py real [--full-logits FOLDER]
 
 Needs torch, transformers and tokenizers. Every expected tensor is F32, token ids included.
 """
 
 import argparse
+import json
 import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,6 +108,18 @@ TINY_MODELS = {
     ),
 }
 
+# Changes to the config.json of the "llama" fixture. The text spans two of the lab's chunks, and only its
+# second passes the trained length.
+SCALED_TOKENS = 700
+SCALED_ROWS = [0, 39, 300, 511, 512, 599, 600, 699]
+TRAINED = {"original_max_position_embeddings": 600}
+SCALINGS: dict[str, dict[str, Any]] = {
+    "linear": {"factor": 4.0},
+    "dynamic": {"factor": 4.0},
+    "yarn": {"factor": 4.0} | TRAINED,
+    "longrope": {"factor": 4.0, "short_factor": [1, 1.1, 1.2, 1.3], "long_factor": [1, 2, 3, 5]} | TRAINED,
+}
+
 
 def load(source: str | Path) -> torch.nn.Module:
     model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(
@@ -185,6 +200,28 @@ def write_tiny(folder: Path, tiny: Tiny, seed: int) -> bool:
     return lead >= SAFE_LEAD and len(set(continuation.tolist())) >= 8
 
 
+def write_scaled() -> None:
+    """One pass over a long text under each RoPE scaling, all with the same weights."""
+    torch.manual_seed(0)
+    ids = torch.randint(VOCABULARY, (SCALED_TOKENS,))
+    expected = {"ids": ids, "rows": torch.tensor(SCALED_ROWS)}
+    changes = {}
+    for name, scaling in SCALINGS.items():
+        changes[name] = {
+            "max_position_embeddings": 600 if name == "dynamic" else 2400,
+            "rope_parameters": {"rope_type": name, "rope_theta": 100.0} | scaling,
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copytree(FIXTURES / "llama", folder, dirs_exist_ok=True)
+            file = Path(folder) / "config.json"
+            file.write_text(json.dumps(json.loads(file.read_text()) | changes[name]))
+            logits = logits_of(load(folder), ids)
+        expected[f"{name}.logits"] = logits[SCALED_ROWS]
+        expected[f"{name}.losses"] = torch.nn.functional.cross_entropy(logits[:-1], ids[1:], reduction="none")
+    write_floats(FIXTURES / "scaled" / "expected.safetensors", expected)
+    (FIXTURES / "scaled" / "changes.json").write_text(json.dumps(changes) + "\n")
+
+
 def write_real(name: str, hub_name: str, full_logits: Path | None) -> None:
     text = (ROOT / "examples" / "sample.txt").read_text(encoding="utf-8")
     tokenizer = AutoTokenizer.from_pretrained(hub_name)
@@ -211,7 +248,7 @@ def write_real(name: str, hub_name: str, full_logits: Path | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Write the model fixtures.")
-    parser.add_argument("part", choices=["tiny", "real"])
+    parser.add_argument("part", choices=["tiny", "scaled", "real"])
     parser.add_argument(
         "--full-logits",
         type=Path,
@@ -225,6 +262,8 @@ def main() -> None:
         for name, tiny in TINY_MODELS.items():
             if not any(write_tiny(FIXTURES / name, tiny, seed) for seed in range(50)):
                 raise ValueError(f"{name}: no seed gives a varied greedy continuation")
+    elif arguments.part == "scaled":
+        write_scaled()
     else:
         for name, hub_name in REAL_MODELS.items():
             write_real(name, hub_name, arguments.full_logits)

@@ -17,33 +17,27 @@
 #include "attn/lab/json.hpp"
 #include "attn/lab/model_config.hpp"
 #include "attn/lab/model_folder.hpp"
-#include "attn/lab/rope_config.hpp"
+#include "attn/lab/read_positions.hpp"
 
 namespace attn::lab {
 namespace detail {
-
-// Far beyond any published model, yet small enough that no product of sizes overflows.
-inline constexpr std::int64_t kMaxModelVocabulary = 1 << 24;
-inline constexpr std::int64_t kMaxModelWidth = 1 << 20;
-inline constexpr std::int64_t kMaxModelCount = 1 << 12;  // layers, heads, and a head's size
 
 /// What transformers assumes for absent keys, where the model types differ.
 struct ModelDefaults {
   std::string_view model_type;
   std::int64_t vocab_size;
   std::int64_t intermediate_size;  // 0: four times the hidden size
-  std::int64_t max_positions;
-  std::int64_t kv_heads;   // 0: as many as there are query heads
-  std::int64_t bos_token;  // -1: none
+  std::int64_t kv_heads;           // 0: as many as there are query heads
+  std::int64_t bos_token;          // -1: none
   std::int64_t eos_token;
 };
 
 inline const ModelDefaults& model_defaults(const ConfigFields& fields) {
-  static constexpr std::array<ModelDefaults, 5> kTypes{{{"llama", 32000, 11008, 2048, 0, 1, 2},
-                                                        {"mistral", 32000, 14336, 131072, 8, 1, 2},
-                                                        {"qwen2", 151936, 22016, 32768, 32, -1, -1},
-                                                        {"qwen3", 151936, 22016, 32768, 32, -1, -1},
-                                                        {"gpt2", 50257, 0, 1024, 0, 50256, 50256}}};
+  static constexpr std::array<ModelDefaults, 5> kTypes{{{"llama", 32000, 11008, 0, 1, 2},
+                                                        {"mistral", 32000, 14336, 8, 1, 2},
+                                                        {"qwen2", 151936, 22016, 32, -1, -1},
+                                                        {"qwen3", 151936, 22016, 32, -1, -1},
+                                                        {"gpt2", 50257, 0, 0, 50256, 50256}}};
   const std::string type = fields.text("model_type", "");
   for (const ModelDefaults& defaults : kTypes) {
     if (defaults.model_type == type) return defaults;
@@ -80,26 +74,27 @@ inline Activation read_activation(const ConfigFields& fields, std::string_view k
   fields.refuse(key, "expected silu, gelu, gelu_new, gelu_pytorch_tanh or relu");
 }
 
-inline std::int64_t even_head_dim(const ConfigFields& fields, const ModelConfig& config) {
-  if (config.hidden_size % config.heads != 0) {
-    fail_file(fields.file(), "a hidden size of ", config.hidden_size, " does not divide evenly among ",
-              config.heads, " heads");
+/// transformers gives these families one rotation for all layers, and fails on any other.
+inline void read_sizes_and_rope(const ConfigFields& fields, ModelConfig& config) {
+  for (const std::string_view key : {"rope_scaling", "rope_parameters"}) {
+    const std::optional<ConfigFields> rope = fields.object(key);
+    for (const std::string_view kind : {kFullAttention, kSlidingAttention}) {
+      if (rope && rope->mentions(kind)) rope->refuse(kind, "expected one rotation for all layers");
+    }
   }
-  return config.hidden_size / config.heads;
+  const PositionConfig positions = read_position_fields(fields, *position_defaults(config.model_type));
+  config.hidden_size = positions.hidden_size;
+  config.layers = positions.layers;
+  config.heads = positions.heads;
+  config.head_dim = positions.head_dim;
+  config.max_positions = positions.max_positions;
+  config.rope = positions.rope.front();
 }
 
-inline void read_gpt2(const ConfigFields& fields, const ModelDefaults& defaults, ModelConfig& config) {
-  const auto size = [&](std::string_view alias, std::string_view key, std::int64_t most) {
-    return fields.integer(fields.find(alias) != nullptr ? alias : key, 1, most);
-  };
+inline void read_gpt2(const ConfigFields& fields, ModelConfig& config) {
   config.family = Family::Gpt2;
-  config.hidden_size = size("hidden_size", "n_embd", kMaxModelWidth).value_or(768);
-  config.layers = size("num_hidden_layers", "n_layer", kMaxModelCount).value_or(12);
-  config.heads = config.kv_heads = size("num_attention_heads", "n_head", kMaxModelCount).value_or(12);
-  config.max_positions =
-      size("max_position_embeddings", "n_positions", kMaxModelPositions).value_or(defaults.max_positions);
+  config.kv_heads = config.heads;
   config.intermediate_size = fields.integer("n_inner", 1, kMaxModelWidth).value_or(4 * config.hidden_size);
-  config.head_dim = even_head_dim(fields, config);
   config.norm_epsilon = fields.number("layer_norm_epsilon", 0.0, 1.0).value_or(1e-5);
   config.activation = read_activation(fields, "activation_function", "gelu_new");
   config.qkv_bias = config.output_bias = config.mlp_bias = true;
@@ -114,13 +109,8 @@ inline void read_gpt2(const ConfigFields& fields, const ModelDefaults& defaults,
 
 inline void read_llama(const ConfigFields& fields, const ModelDefaults& defaults, ModelConfig& config) {
   const std::string& type = config.model_type;
-  config.hidden_size = fields.integer("hidden_size", 1, kMaxModelWidth).value_or(4096);
   config.intermediate_size =
       fields.integer("intermediate_size", 1, kMaxModelWidth).value_or(defaults.intermediate_size);
-  config.layers = fields.integer("num_hidden_layers", 1, kMaxModelCount).value_or(32);
-  config.heads = fields.integer("num_attention_heads", 1, kMaxModelCount).value_or(32);
-  config.max_positions =
-      fields.integer("max_position_embeddings", 1, kMaxModelPositions).value_or(defaults.max_positions);
 
   constexpr std::string_view kKvHeads = "num_key_value_heads";
   const bool one_per_query = fields.mentions(kKvHeads) || defaults.kv_heads == 0;
@@ -129,11 +119,6 @@ inline void read_llama(const ConfigFields& fields, const ModelDefaults& defaults
   if (config.heads % config.kv_heads != 0) {
     fields.reject(kKvHeads, join("a divisor of num_attention_heads, ", config.heads));
   }
-  if (const std::optional<std::int64_t> head_dim = fields.integer("head_dim", 1, kMaxModelCount)) {
-    config.head_dim = *head_dim;
-  } else {
-    config.head_dim = type == "qwen3" ? 128 : even_head_dim(fields, config);
-  }
 
   config.norm_epsilon = fields.number("rms_norm_eps", 0.0, 1.0).value_or(1e-6);
   config.activation = read_activation(fields, "hidden_act", "silu");
@@ -141,7 +126,6 @@ inline void read_llama(const ConfigFields& fields, const ModelDefaults& defaults
   config.qkv_bias = config.output_bias || type == "qwen2";
   config.mlp_bias = type == "llama" && fields.flag("mlp_bias", false);
   config.qk_norm = type == "qwen3";
-  config.rope = read_rope(fields, config.head_dim, config.max_positions);
   config.scales.assign(static_cast<std::size_t>(config.layers),
                        1.0 / std::sqrt(static_cast<double>(config.head_dim)));
 }
@@ -155,8 +139,8 @@ inline void read_windows(const ConfigFields& fields, ModelConfig& config) {
       width = static_cast<std::int32_t>(*given);
     }
   }
-  const nlohmann::json* types = fields.find("layer_types");
-  if (types == nullptr) {
+  const std::vector<bool> sliding = read_sliding_layers(fields, config.layers);
+  if (sliding.empty()) {
     const std::int64_t first =
         qwen && width ? fields.integer("max_window_layers", 0, kMaxModelCount).value_or(28) : 0;
     for (std::int64_t layer = 0; layer < config.layers; ++layer) {
@@ -164,14 +148,7 @@ inline void read_windows(const ConfigFields& fields, ModelConfig& config) {
     }
     return;
   }
-  if (!types->is_array() || types->size() != static_cast<std::size_t>(config.layers)) {
-    fields.reject("layer_types", join("a list of ", config.layers, " names, one a layer"));
-  }
-  for (const nlohmann::json& type : *types) {
-    const bool slides = type == "sliding_attention";
-    if (!slides && type != "full_attention") {
-      fields.refuse("layer_types", join(json_excerpt(type), " is not full_attention or sliding_attention"));
-    }
+  for (const bool slides : sliding) {
     if (slides && !width) fields.reject("layer_types", "full_attention alone, as no sliding window is on");
     config.windows.push_back(slides ? width : std::nullopt);
   }
@@ -226,8 +203,9 @@ inline ModelConfig read_config(const std::filesystem::path& model_dir) {
   config.model_type = defaults.model_type;
   config.vocab_size =
       fields.integer("vocab_size", 1, detail::kMaxModelVocabulary).value_or(defaults.vocab_size);
+  detail::read_sizes_and_rope(fields, config);
   if (config.model_type == "gpt2") {
-    detail::read_gpt2(fields, defaults, config);
+    detail::read_gpt2(fields, config);
   } else {
     detail::read_llama(fields, defaults, config);
   }

@@ -1,18 +1,28 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "attn/lab/files.hpp"
 #include "attn/lab/json.hpp"
 
 namespace attn::lab::detail {
+
+// Far beyond any published model, yet small enough that no product of sizes overflows.
+inline constexpr std::int64_t kMaxModelVocabulary = 1 << 24;
+inline constexpr std::int64_t kMaxModelWidth = 1 << 20;
+inline constexpr std::int64_t kMaxModelCount = 1 << 12;  // layers, heads, and a head's size
+/// Kernels hold positions in 32 bits.
+inline constexpr std::int64_t kMaxModelPositions = std::numeric_limits<std::int32_t>::max();
 
 /// A JSON value as it appears in an error message.
 inline std::string json_excerpt(const nlohmann::json& value) { return printable(value.dump()); }
@@ -24,6 +34,11 @@ inline std::optional<std::int64_t> json_int64(const nlohmann::json& value) {
     return std::nullopt;
   }
   return value.get<std::int64_t>();
+}
+
+inline const nlohmann::json& no_keys() {
+  static const nlohmann::json empty = nlohmann::json::object();
+  return empty;
 }
 
 /// Checked access to one object of a configuration file. Null counts as absent, except in `mentions`.
@@ -42,6 +57,14 @@ class ConfigFields {
   const nlohmann::json* find(std::string_view key) const {
     const auto found = object_->find(std::string(key));
     return found == object_->end() || found->is_null() ? nullptr : &*found;
+  }
+
+  /// The first of a key's spellings that is given, or else the first of all.
+  std::string_view spelling(std::initializer_list<std::string_view> keys) const {
+    for (const std::string_view key : keys) {
+      if (find(key) != nullptr) return key;
+    }
+    return *keys.begin();
   }
 
   /// False for an absent key, and for false, [] and {}.
@@ -68,6 +91,24 @@ class ConfigFields {
       reject(key, join("a number from ", least, " to ", most));
     }
     return value->get<double>();
+  }
+
+  /// A list of exactly `count` numbers, which must be given. An integer type takes only integers.
+  template <class Number>
+  std::vector<Number> list(std::string_view key, std::size_t count, Number least, Number most) const {
+    constexpr bool kWhole = std::numeric_limits<Number>::is_integer;
+    const std::string expected =
+        join("a list of ", count, kWhole ? " integers" : " numbers", " from ", least, " to ", most);
+    const nlohmann::json* value = find(key);
+    if (value == nullptr || !value->is_array() || value->size() != count) reject(key, expected);
+    std::vector<Number> numbers;
+    for (const nlohmann::json& item : *value) {
+      if (!(kWhole ? item.is_number_integer() : item.is_number())) reject(key, expected);
+      const auto number = item.get<double>();
+      if (number < static_cast<double>(least) || number > static_cast<double>(most)) reject(key, expected);
+      numbers.push_back(static_cast<Number>(number));
+    }
+    return numbers;
   }
 
   bool flag(std::string_view key, bool fallback) const {
@@ -97,7 +138,7 @@ class ConfigFields {
     fail_file(file_, prefix_, key, " is ", shown(key), "; expected ", expected);
   }
 
-  /// For a value that is valid elsewhere but asks for something that the decoder does not compute.
+  /// For a value that is valid elsewhere but asks for something that is not computed here.
   [[noreturn]] void refuse(std::string_view key, std::string_view reason) const {
     fail_file(file_, prefix_, key, " is ", shown(key), ", which is not supported; ", reason);
   }

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -15,9 +16,11 @@
 #include <vector>
 
 #include "attn/cpu/cpu.hpp"
+#include "attn/lab/any_layer.hpp"
 #include "attn/lab/config.hpp"
 #include "attn/lab/decoder_steps.hpp"
 #include "attn/lab/decoder_weights.hpp"
+#include "attn/lab/spec_for_eviction.hpp"
 #include "attn/library.hpp"
 
 // Eigen loses its SIMD under nvcc, and the linker may then pick that form for the whole program.
@@ -30,45 +33,9 @@ namespace attn::lab {
 /// Reports long work: what is being done, and how many of its steps have ended.
 using Progress = std::function<void(std::string_view task, std::int64_t done, std::int64_t total)>;
 
-namespace detail {
-
-/// RoPE or nothing, chosen at run time, so that one compiled layer serves every family.
-class ModelRotation {
- public:
-  explicit ModelRotation(const std::optional<RopeConfig>& config) {
-    if (!config) return;
-    const position::RopeOptions options{.dim = config->dim, .base = config->base};
-    if (const auto& scaling = config->llama3) {
-      rope_.emplace(options, position::Llama3{scaling->factor, scaling->low_freq_factor,
-                                              scaling->high_freq_factor, scaling->trained_length});
-    } else {
-      rope_.emplace(options);
-    }
-  }
-
-  Pairing pairing() const { return rope_ ? rope_->pairing() : Pairing{}; }
-  double angle(std::int32_t pair, std::int32_t position) const { return rope_->angle(pair, position); }
-
-  template <class B>
-  attn::detail::RopeView bind(const B& backend, const Problem& problem) const {
-    return rope_ ? rope_->bind(backend, problem) : attn::detail::RopeView{};
-  }
-
- private:
-  std::optional<position::Rope> rope_;
-};
-
-/// A causal mask is the widest window.
-inline auto layer_spec(const ModelConfig& config, std::size_t layer) {
-  return spec()
-      .position(ModelRotation(config.rope))
-      .mask(mask::Window{config.windows[layer].value_or(std::numeric_limits<std::int32_t>::max())})
-      .scale(config.scales[layer]);
-}
-
-}  // namespace detail
-
 /// A pretrained Llama-family or GPT-2 model in fp32, built from the library's own attention layer.
+///
+/// A copy shares the weights and has policies of its own, so to try an idea, copy the model and `replace`.
 template <Backend B = Cpu>
 class Decoder {
  public:
@@ -81,32 +48,101 @@ class Decoder {
   Decoder(B backend, const std::filesystem::path& model_dir, const Progress& progress = {})
       : backend_(std::move(backend)), model_dir_(model_dir), config_(read_config(model_dir)) {
     detail::WeightReader<B> reader(backend_, config_, model_dir);
-    std::tie(embeddings_, head_) = reader.token_tables();
-    if (config_.family == Family::Gpt2) positions_.emplace(reader.position_table());
+    const auto weights = std::make_shared<Weights>();
+    std::tie(weights->embeddings, weights->head) = reader.token_tables();
+    if (config_.family == Family::Gpt2) weights->positions.emplace(reader.position_table());
     const heads::Gqa heads{{.heads = config_.heads, .kv_heads = config_.kv_heads, .dim = config_.head_dim}};
     for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
-      blocks_.push_back(
-          {reader.attention_norm(layer),
-           {backend_, heads, detail::layer_spec(config_, blocks_.size()), reader.attention(layer)},
-           reader.mlp_norm(layer),
-           reader.mlp(layer)});
+      stored_.emplace_back(backend_, heads, detail::layer_spec(config_, stored_.size()),
+                           reader.attention(layer));
+      layers_.push_back(detail::any_layer(stored_.back(), stored_.back().spec()));
+      weights->blocks.push_back({reader.attention_norm(layer), reader.mlp_norm(layer), reader.mlp(layer)});
       if (progress) progress("loading layers", layer + 1, config_.layers);
     }
-    final_norm_ = reader.final_norm();
+    weights->final_norm = reader.final_norm();
     reader.check_all_read();
+    weights_ = weights;
   }
 
   const B& backend() const { return backend_; }
   const ModelConfig& config() const { return config_; }
 
+  /// The spec that the checkpoint gives a layer: its rotation, its causal mask or window, and its scale.
+  /// `replace` does not change it.
+  detail::ModelSpec spec(std::int64_t layer) const { return stored_[checked_layer("spec", layer)].spec(); }
+
+  /// Gives a layer another spec, of any type. Caches filled before do not suit the changed model.
+  template <class... Parts>
+  void replace(std::int64_t layer, Spec<Parts...> replacement) {
+    const std::size_t at = checked_layer("replace", layer);
+    layers_[at] = detail::any_layer(stored_[at], std::move(replacement));
+    is_changed_ = true;
+  }
+
+  /// Gives every layer `change(spec(layer))` or `change(spec(layer), layer)`, or on an error none.
+  template <class Change>
+  void replace_all(const Change& change) {
+    Decoder changed = *this;
+    for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
+      if constexpr (std::invocable<const Change&, detail::ModelSpec>) {
+        changed.replace(layer, change(spec(layer)));
+      } else {
+        static_assert(std::invocable<const Change&, detail::ModelSpec, std::int64_t>,
+                      "attn: replace_all takes a function that returns a spec, such as "
+                      "`[](auto spec) { return spec.mask(MyMask{}); }`; for one layer, use replace");
+        changed.replace(layer, change(spec(layer), layer));
+      }
+    }
+    *this = std::move(changed);
+  }
+
+  /// The table that the checkpoint adds to the token embeddings. Throws if it has none.
+  const position::Learned<float, Space>& learned_positions() const {
+    if (!weights_->positions) {
+      detail::fail<ArgumentError>("Decoder::learned_positions: a ", config_.model_type,
+                                  " model has none; expected one that adds positions, as gpt2 does");
+    }
+    return *weights_->positions;
+  }
+
+  /// Adds this encoder's vectors to the token embeddings, in place of the checkpoint's if it has any. It is
+  /// whatever `add_positions` takes, or `position::NoPe` for none.
+  template <class Encoder>
+  void replace_added_positions(Encoder encoder) {
+    if constexpr (std::same_as<Encoder, position::NoPe>) {
+      added_ = [](const B& /*backend*/, Floats x, std::int64_t /*first*/) { return x; };
+    } else {
+      AddPositions added = [shared = std::make_shared<const Encoder>(std::move(encoder))](
+                               const B& backend, const Floats& x, std::int64_t first) {
+        return add_positions(backend, *shared, x, first);
+      };
+      check_position(added, 0);
+      added_ = std::move(added);
+    }
+    is_changed_ = true;
+  }
+
+  /// This model with fewer KV heads, each the mean of those that it replaces. Replaced policies stay.
+  Decoder pooled(std::int64_t kv_heads) const {
+    Decoder fewer = *this;
+    for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
+      fewer.stored_[layer] = stored_[layer].pooled(kv_heads);
+      fewer.layers_[layer] = layers_[layer]->with_weights_of(fewer.stored_[layer]);
+    }
+    fewer.config_.kv_heads = kv_heads;
+    return fewer;
+  }
+
   /// An empty cache that records what these scorers need.
   Cache cache(const Needs& needs = {}) const {
-    return Cache(blocks_.size(), DenseCache<float, Space>(needs));
+    return Cache(layers_.size(), DenseCache<float, Space>(needs));
   }
 
   /// Throws if the model has no positions for a text this long. RoPE never runs out, though quality may.
   void check_length(std::int64_t tokens) const {
-    if (positions_ && tokens > config_.max_positions) {
+    if (added_) {
+      if (tokens > 0) check_position(added_, tokens - 1);
+    } else if (weights_->positions && tokens > config_.max_positions) {
       detail::fail<ArgumentError>("the text would be ", tokens, " tokens long; expected at most the ",
                                   config_.max_positions, " positions that this model has learned");
     }
@@ -124,8 +160,8 @@ class Decoder {
 
   /// Every layer's `DenseCache::transaction`.
   auto transaction(Cache& cache) const {
-    if (cache.size() != blocks_.size()) {
-      detail::fail<ShapeError>("Decoder: the cache has ", cache.size(), " layers; expected ", blocks_.size());
+    if (cache.size() != layers_.size()) {
+      detail::fail<ShapeError>("Decoder: the cache has ", cache.size(), " layers; expected ", layers_.size());
     }
     std::vector<decltype(cache.front().transaction())> changes;
     changes.reserve(cache.size());
@@ -135,19 +171,27 @@ class Decoder {
 
   /// Appends `ids` to the cache. Returns, on the host, the next-token logits after each of the last `rows` of
   /// them, or after all: [rows, vocabulary]. If it throws, the cache is as it was.
+  ///
+  /// If `ids` are a chunk of a longer text, `text_length` is where that ends. Rotations that follow the
+  /// length then turn every chunk as one pass over the whole text would.
   Tensor<float> operator()(std::span<const std::int32_t> ids, Cache& cache,
-                           std::optional<std::int64_t> rows = {}) const {
+                           std::optional<std::int64_t> rows = {}, std::int64_t text_length = 0) const {
     const auto tokens = static_cast<std::int64_t>(ids.size());
     const std::int64_t wanted = rows.value_or(tokens);
     if (wanted < 0 || wanted > tokens) {
       detail::fail<ArgumentError>("Decoder: rows is ", wanted, "; expected 0 to the ", tokens,
                                   " tokens given");
     }
+    if (text_length < 0 || text_length > attn::detail::kPositionLimit) {
+      detail::fail<ArgumentError>("Decoder: text_length is ", text_length, "; expected 0 to ",
+                                  attn::detail::kPositionLimit);
+    }
     auto changes = transaction(cache);
-    Tensor<float, Space> x = embed(ids, cache.front().seen());
-    for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
-      const Block& block = blocks_[layer];
-      detail::add_into(backend_, x, block.attention(normalised(x, block.attention_norm), cache[layer]));
+    Floats x = embed(ids, cache.front().seen());
+    for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
+      const Block& block = weights_->blocks[layer];
+      detail::add_into(backend_, x,
+                       layers_[layer]->read(normalised(x, block.attention_norm), cache[layer], text_length));
       detail::add_into(
           backend_, x,
           detail::feed_forward(backend_, normalised(x, block.mlp_norm), block.mlp, config_.activation));
@@ -162,41 +206,67 @@ class Decoder {
   template <class Scorer, select::Budget Limit>
   void evict(Cache& cache, const Scorer& scorer, const Limit& budget) const {
     auto changes = transaction(cache);
-    for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
-      select::evict(backend_, blocks_[layer].attention.spec(), cache[layer], scorer, budget,
-                    static_cast<std::int32_t>(layer));
+    for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
+      const detail::SpecForEviction<B> erased(*layers_[layer], cache[layer]);
+      select::evict(backend_, erased, cache[layer], scorer, budget, static_cast<std::int32_t>(layer));
     }
     for (auto& change : changes) change.commit();
   }
 
  private:
+  using Floats = Tensor<float, Space>;
+  using AddPositions = std::function<Floats(const B&, Floats, std::int64_t first_position)>;
+
   struct Block {
     detail::Norm<Space> attention_norm;
-    Attention<B, heads::Gqa, decltype(detail::layer_spec({}, 0)), float> attention;
     detail::Norm<Space> mlp_norm;
     detail::Mlp<Space> mlp;
   };
 
-  Tensor<float, Space> normalised(Tensor<float, Space> x, const detail::Norm<Space>& norm) const {
+  /// All but attention's, which its layers share.
+  struct Weights {
+    Floats embeddings;
+    Floats head;  ///< absent if tied to `embeddings`
+    std::optional<position::Learned<float, Space>> positions;
+    std::vector<Block> blocks;
+    detail::Norm<Space> final_norm;
+  };
+
+  std::size_t checked_layer(const char* operation, std::int64_t layer) const {
+    if (layer < 0 || layer >= config_.layers) {
+      detail::fail<ArgumentError>("Decoder::", operation, ": layer is ", layer, "; expected 0 to ",
+                                  config_.layers - 1);
+    }
+    return static_cast<std::size_t>(layer);
+  }
+
+  /// Only an encoder knows its width and where it ends, so it is tried on one token.
+  void check_position(const AddPositions& added, std::int64_t position) const {
+    added(backend_, zeros<float>(backend_, {1, 1, config_.hidden_size}), position);
+  }
+
+  Floats normalised(Floats x, const detail::Norm<Space>& norm) const {
     return detail::normalised(backend_, std::move(x), norm, config_.norm_epsilon);
   }
 
-  Tensor<float, Space> embed(std::span<const std::int32_t> ids, std::int64_t first_position) const {
+  Floats embed(std::span<const std::int32_t> ids, std::int64_t first_position) const {
     const auto tokens = static_cast<std::int64_t>(ids.size());
-    check_length(first_position + tokens);
+    if (!added_) check_length(first_position + tokens);
     check_ids(ids);
-    auto x = detail::look_up(backend_, embeddings_, {ids.data(), {tokens}});
-    if (positions_) return add_positions(backend_, *positions_, x, first_position);
+    auto x = detail::look_up(backend_, weights_->embeddings, {ids.data(), {tokens}});
+    if (added_) return added_(backend_, std::move(x), first_position);
+    if (weights_->positions) return add_positions(backend_, *weights_->positions, x, first_position);
     return x;
   }
 
   Tensor<float> read_out(View<const float, Space> hidden) const {
-    const Tensor<float, Space> normal = normalised(cast<float>(backend_, hidden), final_norm_);
-    Tensor<float> logits = attn::detail::move_to_host(
-        backend_,
-        attn::detail::project(backend_, normal.view(), (head_.given() ? head_ : embeddings_).view()));
+    const Floats normal = normalised(cast<float>(backend_, hidden), weights_->final_norm);
+    const Floats& head = weights_->head.given() ? weights_->head : weights_->embeddings;
+    Tensor<float> logits =
+        attn::detail::move_to_host(backend_, attn::detail::project(backend_, normal.view(), head.view()));
     if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); })) {
-      detail::fail_file(model_dir_, "gives logits that are NaN or infinite; its weights may be damaged");
+      detail::fail_file(model_dir_, "gives logits that are NaN or infinite; ",
+                        is_changed_ ? "a replaced policy may be the cause" : "its weights may be damaged");
     }
     return logits;
   }
@@ -204,11 +274,11 @@ class Decoder {
   B backend_;
   std::filesystem::path model_dir_;
   ModelConfig config_;
-  Tensor<float, Space> embeddings_;
-  Tensor<float, Space> head_;  ///< absent if tied to `embeddings_`
-  std::optional<position::Learned<float, Space>> positions_;
-  std::vector<Block> blocks_;
-  detail::Norm<Space> final_norm_;
+  std::shared_ptr<const Weights> weights_;
+  std::vector<detail::StoredLayer<B>> stored_;                      ///< as the checkpoint has them
+  std::vector<std::shared_ptr<const detail::AnyLayer<B>>> layers_;  ///< the same weights, as they run
+  AddPositions added_;  ///< empty unless the added positions were replaced
+  bool is_changed_ = false;
 };
 
 }  // namespace attn::lab

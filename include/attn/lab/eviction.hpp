@@ -1,6 +1,5 @@
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -10,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "attn/lab/agreement.hpp"
 #include "attn/lab/decoder.hpp"
 #include "attn/lab/inference.hpp"
 #include "attn/lab/statistics.hpp"
@@ -93,34 +93,6 @@ CacheBytes settle(const Decoder<B>& model, typename Decoder<B>::Cache& cache, bo
   return bytes;
 }
 
-struct Agreement {
-  double kl = 0;
-  double top1 = 0;
-};
-
-template <class HostBackend>
-Agreement compare_logits(const Tensor<float>& full, const Tensor<float>& evicted, const HostBackend& host) {
-  std::vector<Agreement> rows(static_cast<std::size_t>(full.extent(0)));
-  host.for_each(full.extent(0), 16 * full.extent(1), [&](std::int64_t row) {
-    const auto p = logit_row(full, row);
-    const auto q = logit_row(evicted, row);
-    rows[static_cast<std::size_t>(row)] = {kl_divergence(p, q), likeliest(p) == likeliest(q) ? 1.0 : 0.0};
-  });
-  Agreement sum;
-  for (const Agreement& row : rows) sum = {sum.kl + row.kl, sum.top1 + row.top1};
-  return {sum.kl / static_cast<double>(rows.size()), sum.top1 / static_cast<double>(rows.size())};
-}
-
-/// The threads that host-side statistics may use beside this backend.
-template <class B>
-auto host_threads([[maybe_unused]] const B& backend) {
-  if constexpr (std::same_as<typename B::Space, Host>) {
-    return backend;
-  } else {
-    return attn::detail::Serial{};
-  }
-}
-
 inline std::vector<std::int32_t> sample_passage(std::span<const std::int32_t> text,
                                                 const EvictionSettings& settings, std::int64_t sample) {
   const std::int64_t slack = std::ssize(text) - settings.passage();
@@ -188,8 +160,8 @@ std::vector<EvictionRow> compare_eviction(const Decoder<B>& model, std::span<con
       method.evict(model, cache, rows[row].keep, static_cast<std::uint64_t>(sample));
       rows[row].cache = detail::settle(model, cache, method.needs().within_cache);
       rows[row].full_cache = full_bytes;
-      const auto agreement =
-          detail::compare_logits(full, model(continuation, cache), detail::host_threads(model.backend()));
+      const auto agreement = detail::mean_agreement(
+          detail::compare_logits(full, model(continuation, cache), detail::host_threads(model.backend())));
       divergences[row].push_back(agreement.kl);
       rows[row].top1 += agreement.top1;
       if (progress)

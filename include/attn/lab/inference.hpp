@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -37,6 +39,39 @@ void for_each_chunk(std::span<const std::int32_t> ids, const Progress& progress,
   }
 }
 
+/// The threads that host-side statistics may use beside this backend.
+template <class B>
+auto host_threads([[maybe_unused]] const B& backend) {
+  if constexpr (std::same_as<typename B::Space, Host>) {
+    return backend;
+  } else {
+    return attn::detail::Serial{};
+  }
+}
+
+template <class B>
+void check_scored_text(const char* operation, const Decoder<B>& model, std::span<const std::int32_t> ids) {
+  if (ids.size() < 2)
+    fail<ArgumentError>(operation, ": the text has ", ids.size(), " tokens; expected 2 or more");
+  model.check_length(std::ssize(ids));
+  model.check_ids(ids);
+}
+
+/// Appends each row's loss on the token that follows it in `ids`, as far as one does. The rows go on where
+/// `losses` ends.
+template <class HostBackend>
+void append_losses(const Tensor<float>& logits, std::span<const std::int32_t> ids, const HostBackend& host,
+                   std::vector<double>& losses) {
+  const std::size_t first = losses.size();
+  losses.resize(std::min(first + static_cast<std::size_t>(logits.extent(0)), ids.size() - 1));
+  host.for_each(
+      static_cast<std::int64_t>(losses.size() - first), 8 * logits.extent(1), [&](std::int64_t row) {
+        const std::size_t position = first + static_cast<std::size_t>(row);
+        const auto predicted = logit_row(logits, row);
+        losses[position] = log_sum_exp(predicted) - predicted[static_cast<std::size_t>(ids[position + 1])];
+      });
+}
+
 }  // namespace detail
 
 /// Reads a prompt of any length into the cache, and returns the logits after its last token: [1, vocabulary].
@@ -45,32 +80,40 @@ Tensor<float> prefill(const Decoder<B>& model, std::span<const std::int32_t> ids
                       typename Decoder<B>::Cache& cache, const Progress& progress = {}) {
   if (ids.empty()) detail::fail<ArgumentError>("prefill: the prompt has no tokens; expected 1 or more");
   auto changes = model.transaction(cache);
-  model.check_length(cache.front().seen() + std::ssize(ids));
+  const std::int64_t length = cache.front().seen() + std::ssize(ids);
+  model.check_length(length);
   Tensor<float> logits;
   detail::for_each_chunk(ids, progress, [&](std::span<const std::int32_t> chunk, std::size_t first) {
-    logits = model(chunk, cache, first + chunk.size() == ids.size() ? 1 : 0);
+    logits = model(chunk, cache, first + chunk.size() == ids.size() ? 1 : 0, length);
   });
   for (auto& change : changes) change.commit();
   return logits;
 }
 
-/// exp of the mean negative log-likelihood of every token but the first, each given all before it.
+/// For each position but the last, the negative log-likelihood of the next token, in nats.
+template <class B>
+std::vector<double> token_losses(const Decoder<B>& model, std::span<const std::int32_t> ids,
+                                 const Progress& progress = {}) {
+  detail::check_scored_text("perplexity", model, ids);
+  auto cache = model.cache();
+  std::vector<double> losses;
+  detail::for_each_chunk(ids, progress, [&](std::span<const std::int32_t> chunk, std::size_t /*first*/) {
+    detail::append_losses(model(chunk, cache, {}, std::ssize(ids)), ids,
+                          detail::host_threads(model.backend()), losses);
+  });
+  return losses;
+}
+
+/// exp of the mean of some of `token_losses`.
+inline double perplexity(std::span<const double> losses) {
+  if (losses.empty()) detail::fail<ArgumentError>("perplexity: got no losses; expected 1 or more");
+  return std::exp(std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(losses.size()));
+}
+
+/// The perplexity of every token but the first, each given all before it.
 template <class B>
 double perplexity(const Decoder<B>& model, std::span<const std::int32_t> ids, const Progress& progress = {}) {
-  if (ids.size() < 2)
-    detail::fail<ArgumentError>("perplexity: the text has ", ids.size(), " tokens; expected 2 or more");
-  model.check_length(std::ssize(ids));
-  model.check_ids(ids);
-  auto cache = model.cache();
-  double loss = 0;
-  detail::for_each_chunk(ids, progress, [&](std::span<const std::int32_t> chunk, std::size_t first) {
-    const Tensor<float> logits = model(chunk, cache);
-    for (std::size_t row = 0; row < chunk.size() && first + row + 1 < ids.size(); ++row) {
-      const auto predicted = detail::logit_row(logits, static_cast<std::int64_t>(row));
-      loss += log_sum_exp(predicted) - predicted[static_cast<std::size_t>(ids[first + row + 1])];
-    }
-  });
-  return std::exp(loss / static_cast<double>(ids.size() - 1));
+  return perplexity(token_losses(model, ids, progress));
 }
 
 struct GenerateOptions {
