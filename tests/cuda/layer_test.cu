@@ -69,6 +69,33 @@ TEST_CASE("prefill, eviction and decode on the device keep the tokens that Cpu k
   check_against_cpu(Weighted{});
 }
 
+template <class Heads>
+void check_heads_against_cpu(const Heads& heads) {
+  const attn::Cuda cuda = test_backend();
+  const attn::position::Rope rope{{.dim = 8, .attention_factor = 1.1}};
+  const auto spec = attn::spec().position(rope).mask(attn::mask::Causal{});
+  const auto on_host = random_layer(attn::Cpu{}, heads, spec);
+  const auto on_device = random_layer(cuda, heads, spec);
+  auto host_cache = on_host.cache(attn::cache::Dense{}, sel::H2O{}, sel::Count{12});
+  auto device_cache = on_device.cache(attn::cache::Dense{}, sel::H2O{}, sel::Count{12});
+  for (const std::int64_t tokens : {20, 1, 3}) {
+    const auto x = noise({2, tokens, kLayerWidth}, 7);
+    CHECK(max_gap(on_device(attn::to(cuda, x), device_cache), on_host(x, host_cache)) < 4e-6);
+    CHECK(max_gap(on_device(attn::to(cuda, x)), on_host(x)) < 4e-6);
+    device_cache.move_to(cuda, spec, 100 * tokens);
+  }
+}
+
+TEST_CASE("MLA and K = V give Cpu's outputs on the device, through eviction and moves") {
+  check_heads_against_cpu(small_mla());
+  check_heads_against_cpu(small_shared_kv(true));
+}
+
+TEST_CASE("pooling on the device gives Cpu's weights") {
+  CHECK(same_bits(small_layer(test_backend()).pooled(1).weights().key.weight,
+                  small_layer(attn::Cpu{}).pooled(1).weights().key.weight));
+}
+
 TEST_CASE("a failed eviction, and indices that are out of order or range, leave a device cache whole") {
   const attn::Cuda cuda = test_backend();
   const auto layer = small_layer(cuda);

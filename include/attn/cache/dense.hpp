@@ -5,43 +5,17 @@
 #include <cstdint>
 #include <utility>
 
+#include "attn/cache/dense_source.hpp"
 #include "attn/cache/needs.hpp"
 #include "attn/cache/storage.hpp"
+#include "attn/cache/token_rows.hpp"
 #include "attn/core/ranking.hpp"
 #include "attn/core/source.hpp"
 #include "attn/ops/encode.hpp"
 #include "attn/ops/key_mass.hpp"
+#include "attn/ops/move_keys.hpp"
 
 namespace attn {
-
-namespace detail {
-
-template <class T, class Space>
-struct DenseCacheSource : DenseSource<T, Space> {
-  KeyEncoding encoding;
-  std::int32_t seen;
-
-  ATTN_HD std::int32_t end_position(Head /*head*/) const { return seen; }
-  std::int64_t length() const { return seen; }
-
-  /// A cache is in time order, so the ends are the bounds.
-  ATTN_HD Range position_range(Head head, Range indices) const {
-    return {this->position(head, indices.min), this->position(head, indices.max)};
-  }
-};
-
-template <class Space>
-struct NumberToken {
-  View<std::int32_t, Space> positions;
-  std::int32_t first;
-
-  ATTN_HD void operator()(std::int64_t i) const {
-    const Place at = place_of(i, positions.extent(1), positions.extent(2));
-    *positions.at(at.batch, at.head, at.token) = first + at.token;
-  }
-};
-
-}  // namespace detail
 
 /// The keys and values of one layer: contiguous rows per KV head, in time order, with their text positions.
 ///
@@ -63,10 +37,8 @@ class DenseCache {
   }
 
   DenseCache(const DenseCache& other) : now_(other.now_) {
-    // Only these three are written in place; the other columns are replaced whole.
-    now_.keys = now_.keys.clone();
-    now_.values = now_.values.clone();
-    now_.positions = now_.positions.clone();
+    // Only these are written in place; the other columns are replaced whole.
+    now_.rows = now_.rows.clone();
   }
 
   DenseCache(DenseCache&& other) noexcept : now_(std::exchange(other.now_, {})) {}
@@ -79,20 +51,23 @@ class DenseCache {
   ~DenseCache() = default;
 
   /// Tokens held, per head.
-  std::int64_t size() const { return now_.size; }
+  std::int64_t size() const { return now_.rows.size(); }
 
-  /// Tokens ever appended, which is the next token's position.
+  /// The next token's position: the tokens ever appended, plus `first_position()`.
   std::int64_t seen() const { return now_.seen; }
+
+  /// Where the text starts: 0, unless it was moved.
+  std::int64_t first_position() const { return now_.first_position; }
 
   const Needs& needs() const { return now_.needs; }
 
   /// [batch, kv_heads, size, dim], as stored: rotated, unless the cache was made with `within_cache` or the
   /// rotation follows the length.
-  View<const T, Space> keys() const { return now_.keys.first(size()); }
-  View<const T, Space> values() const { return now_.values.first(size()); }
+  View<const T, Space> keys() const { return now_.rows.keys(); }
+  View<const T, Space> values() const { return now_.rows.values(); }
 
   /// [batch, kv_heads, size]. `mass` and `state` are absent unless needed.
-  View<const std::int32_t, Space> positions() const { return now_.positions.first(size()); }
+  View<const std::int32_t, Space> positions() const { return now_.rows.positions(); }
   View<const Real<T>, Space> mass() const { return now_.mass.view(); }
   View<const float, Space> state() const { return now_.state.view(); }
 
@@ -103,16 +78,13 @@ class DenseCache {
   bool observed() const { return now_.observed == now_.seen || !(needs().mass || needs().queries > 0); }
 
   CacheBytes bytes() const {
-    const std::int64_t capacity = std::max<std::int64_t>(1, now_.keys.view().extent(2));
-    const std::int64_t pair = (now_.keys.bytes() + now_.values.bytes()) / capacity;
-    const std::int64_t position = now_.positions.bytes() / capacity;
-    return {.payload = pair * size(),
-            .bookkeeping = position * size() + now_.mass.bytes() + now_.state.bytes() + now_.queries.bytes(),
-            .reserved = (pair + position) * (capacity - size())};
+    CacheBytes all = now_.rows.bytes();
+    all.bookkeeping += now_.mass.bytes() + now_.state.bytes() + now_.queries.bytes();
+    return all;
   }
 
   detail::DenseCacheSource<T, Space> source() const {
-    if (!now_.keys.given())
+    if (!now_.rows.given())
       detail::fail<ArgumentError>("cache: it is new and has no shape; expected an append first");
     return {{.keys = keys(), .values = values(), .positions = {positions()}},
             {now_.is_rotated ? now_.rotation : 0, needs().within_cache},
@@ -124,27 +96,44 @@ class DenseCache {
   void append(const B& backend, const S& spec, const K& k, const V& v) {
     static_assert(std::same_as<typename K::Value, T> && std::same_as<typename V::Value, T>,
                   "attn: k and v must have the cache's element type; convert with attn::cast");
-    const auto& rotation = spec.parts().rotation;
     detail::check_keys_and_values("append", k.shape(), v.shape());
-    detail::check_pairing("append", rotation.pairing(), k.extent(3));
-    const std::int64_t tokens = k.extent(2);
-    const std::int32_t first = detail::checked_start("append", "the next position", seen(), tokens);
+    append_rows(backend, spec.parts().rotation, detail::read_only(k), detail::read_only(v), v.extent(3));
+  }
 
+  /// The same for values that are a part of the keys, as in latent attention.
+  template <Backend B, class S, TensorLike K>
+  void append(const B& backend, const S& spec, const K& k, ValuesInKeys v) {
+    static_assert(std::same_as<typename K::Value, T>,
+                  "attn: k must have the cache's element type; convert with attn::cast");
+    detail::check_four_axes("append", "k", k.shape());
+    if (v.dim < 1 || v.dim > k.extent(3)) {
+      detail::fail<ShapeError>("append: ValuesInKeys::dim is ", v.dim, "; expected 1 to the keys' ",
+                               k.extent(3));
+    }
+    append_rows(backend, spec.parts().rotation, detail::read_only(k), {}, v.dim);
+  }
+
+  /// Moves the text so that it starts at `position`, as if it had been appended there. Evicted tokens keep
+  /// their gaps. Each move rounds rotated keys once more.
+  template <Backend B, class S>
+  void move_to(const B& backend, const S& spec, std::int64_t position) {
+    const auto& rotation = spec.parts().rotation;
+    detail::checked_start("move_to", "position", position, seen() - first_position());
+    const auto offset = static_cast<std::int32_t>(position - first_position());
+    if (now_.rows.given())
+      detail::check_same_rotation("move_to", now_.rotation, detail::fingerprint(rotation));
     follow(backend);
-    State next = with_room(backend, k.shape(), v.shape(), detail::fingerprint(rotation));
-    if (!now_.keys.given()) next.is_rotated = !needs().within_cache && !detail::follows_length(rotation);
-    const auto new_keys = next.keys.view().slice(2, size(), tokens);
-    detail::copy(backend, detail::read_only(k), new_keys);
-    detail::copy(backend, detail::read_only(v), next.values.view().slice(2, size(), tokens));
-    if (next.is_rotated) detail::rotate_tensor(backend, rotation, new_keys, {.first = first});
-    const auto numbers = next.positions.view().slice(2, size(), tokens);
-    backend.for_each(numbers.size(), 1, detail::NumberToken<Space>{numbers, first});
-
-    next.size += tokens;
-    next.seen += tokens;
-    const Shape per_token{k.extent(0), k.extent(1), next.size};
-    if (needs().mass) next.mass = now_.mass.extended(backend, size(), per_token);
-    if (needs().state) next.state = now_.state.extended(backend, size(), per_token);
+    State next = now_;
+    if (size() > 0 && offset != 0) {
+      next.rows = now_.rows.shifted(backend, offset);
+      if (source().encoding.rotation != 0) {
+        const auto moved = move_keys(backend, rotation, keys(), positions(), next.rows.positions());
+        next.rows = next.rows.with_keys(backend, moved);
+      }
+    }
+    next.first_position = position;
+    next.seen += offset;
+    next.observed += offset;
     now_ = std::move(next);
   }
 
@@ -184,12 +173,9 @@ class DenseCache {
   void keep(const B& backend, View<const std::int32_t, Space> indices, detail::Trusted /*tag*/) {
     follow(backend);
     State next = now_;
-    next.keys = now_.keys.gathered(backend, indices);
-    next.values = now_.values.gathered(backend, indices);
-    next.positions = now_.positions.gathered(backend, indices);
+    next.rows = now_.rows.gathered(backend, indices);
     next.mass = now_.mass.gathered(backend, indices);
     next.state = now_.state.gathered(backend, indices);
-    next.size = indices.extent(2);
     now_ = std::move(next);
   }
 
@@ -197,7 +183,7 @@ class DenseCache {
   template <Backend B>
   void shrink_to_fit(const B& backend) {
     follow(backend);
-    if (bytes().reserved > 0) now_ = resized(backend, keys().shape(), values().shape(), size());
+    now_.rows = now_.rows.fitted(backend);
   }
 
   /// Stops recording what `remaining` does not need, and frees it.
@@ -246,13 +232,11 @@ class DenseCache {
 
   struct State {
     Needs needs;
-    Column<T> keys;
-    Column<T> values;
-    Column<std::int32_t> positions;
+    detail::TokenRows<T, Space> rows;
     Column<Real<T>> mass;
     Column<float> state;
     Column<T> queries;
-    std::int64_t size = 0;
+    std::int64_t first_position = 0;
     std::int64_t seen = 0;
     std::int64_t observed = 0;   ///< `seen` at the last `observe`
     std::uint64_t rotation = 0;  ///< the fingerprint of the first append's
@@ -265,34 +249,34 @@ class DenseCache {
   template <class B>
   void follow(const B& backend) {
     const auto hand_over = [&backend](const auto&... column) { (column.hand_over(backend.space()), ...); };
-    hand_over(now_.keys, now_.values, now_.positions, now_.mass, now_.state, now_.queries);
+    hand_over(now_.rows, now_.mass, now_.state, now_.queries);
   }
 
-  /// The present state with room for k and v after its tokens. Writing there leaves the present state intact.
-  template <class B>
-  State with_room(const B& backend, const Shape& k, const Shape& v, std::uint64_t rotation) const {
-    if (!now_.keys.given()) {
-      State first = resized(backend, k, v, k[2]);
-      first.rotation = rotation;
-      return first;
-    }
-    const Shape held = now_.keys.view().shape();
-    detail::check_shape("append", "k", k, {held[0], held[1], k[2], held[3]});
-    detail::check_shape("append", "v", v, {held[0], held[1], k[2], values().extent(3)});
-    detail::check_same_rotation("append", now_.rotation, rotation);
-    if (size() + k[2] <= held[2]) return now_;
-    // Doubling an evicted cache would take back much of what eviction freed.
-    const std::int64_t growth = size() < seen() ? held[2] / 8 : held[2];
-    return resized(backend, k, v, std::max(size() + k[2], held[2] + growth));
-  }
-
-  template <class B>
-  State resized(const B& backend, const Shape& k, const Shape& v, std::int64_t capacity) const {
+  template <class B, class R>
+  void append_rows(const B& backend, const R& rotation, View<const T, Space> k, View<const T, Space> v,
+                   std::int64_t value_dim) {
+    detail::check_pairing("append", rotation.pairing(), k.extent(3));
+    const std::int64_t tokens = k.extent(2);
+    const std::int32_t first = detail::checked_start("append", "the next position", seen(), tokens);
     State next = now_;
-    next.keys = now_.keys.extended(backend, size(), {k[0], k[1], capacity, k[3]});
-    next.values = now_.values.extended(backend, size(), {k[0], k[1], capacity, v[3]});
-    next.positions = now_.positions.extended(backend, size(), {k[0], k[1], capacity});
-    return next;
+    next.rotation = detail::fingerprint(rotation);
+    if (now_.rows.given()) {
+      detail::check_same_rotation("append", now_.rotation, next.rotation);
+    } else {
+      next.is_rotated = !needs().within_cache && !detail::follows_length(rotation);
+    }
+
+    follow(backend);
+    // Doubling an evicted cache would take back much of what eviction freed.
+    const std::int64_t slowness = size() < seen() - first_position() ? 8 : 1;
+    next.rows = now_.rows.appended(backend, k, v, value_dim, first, slowness);
+    if (next.is_rotated)
+      detail::rotate_tensor(backend, rotation, next.rows.last_keys(tokens), {.first = first});
+    next.seen += tokens;
+    const Shape per_token{k.extent(0), k.extent(1), next.rows.size()};
+    if (needs().mass) next.mass = now_.mass.extended(backend, size(), per_token);
+    if (needs().state) next.state = now_.state.extended(backend, size(), per_token);
+    now_ = std::move(next);
   }
 
   template <class B>

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "attn/core/error.hpp"
+#include "attn/heads/layout.hpp"
 
 namespace attn::heads {
 
@@ -10,11 +10,13 @@ struct GqaOptions {
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t dim = 0;
+  std::int64_t value_dim = 0;  ///< 0 means `dim`
 };
 
 struct HeadOptions {
   std::int64_t heads = 0;
   std::int64_t dim = 0;
+  std::int64_t value_dim = 0;  ///< 0 means `dim`
 };
 
 /// Grouped-query attention: consecutive query heads share a KV head, which shrinks the cache by the group's
@@ -28,20 +30,24 @@ struct HeadOptions {
 class Gqa {
  public:
   explicit Gqa(const GqaOptions& options) : options_(options) {
-    constexpr std::int64_t kLimit = 1 << 16;
-    if (options.heads < 1 || options.heads > kLimit || options.dim < 1 || options.dim > kLimit) {
-      detail::fail<ShapeError>("heads: heads is ", options.heads, " and dim is ", options.dim,
-                               "; expected each from 1 to ", kLimit);
-    }
-    if (options.kv_heads < 1 || options.heads % options.kv_heads != 0) {
-      detail::fail<ShapeError>("heads: heads is ", options.heads, " and kv_heads is ", options.kv_heads,
-                               "; query heads must divide evenly among KV heads");
-    }
+    if (options.value_dim == 0) options_.value_dim = options.dim;
+    detail::check_grouping(heads(), kv_heads());
+    detail::check_head_size("dim", dim());
+    detail::check_head_size("value_dim", value_dim());
   }
 
   std::int64_t heads() const { return options_.heads; }
   std::int64_t kv_heads() const { return options_.kv_heads; }
   std::int64_t dim() const { return options_.dim; }
+  std::int64_t value_dim() const { return options_.value_dim; }
+
+  /// Elements cached for a token: kv_heads * (dim + value_dim).
+  std::int64_t cache_width() const { return layout().width(); }
+
+  Gqa with_kv_heads(std::int64_t count) const { return Gqa{{heads(), count, dim(), value_dim()}}; }
+
+  /// For the layer.
+  detail::HeadLayout layout() const { return {kv_heads(), dim(), value_dim()}; }
 
  private:
   GqaOptions options_;
@@ -49,12 +55,14 @@ class Gqa {
 
 /// Multi-head attention: a KV head for each query head. Vaswani et al., 2017, arXiv:1706.03762.
 struct Mha : Gqa {
-  explicit Mha(const HeadOptions& options) : Gqa(GqaOptions{options.heads, options.heads, options.dim}) {}
+  explicit Mha(const HeadOptions& options)
+      : Gqa(GqaOptions{options.heads, options.heads, options.dim, options.value_dim}) {}
 };
 
 /// Multi-query attention: one KV head for all. Shazeer, 2019, arXiv:1911.02150.
 struct Mqa : Gqa {
-  explicit Mqa(const HeadOptions& options) : Gqa(GqaOptions{options.heads, 1, options.dim}) {}
+  explicit Mqa(const HeadOptions& options)
+      : Gqa(GqaOptions{options.heads, 1, options.dim, options.value_dim}) {}
 };
 
 }  // namespace attn::heads

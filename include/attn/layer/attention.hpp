@@ -3,64 +3,67 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
-#include <string>
+#include <type_traits>
 #include <utility>
 
 #include "attn/cache/dense.hpp"
 #include "attn/heads/grouped.hpp"
-#include "attn/layer/linear.hpp"
+#include "attn/layer/grouped_steps.hpp"
+#include "attn/layer/mla_steps.hpp"
 #include "attn/layer/pool.hpp"
-#include "attn/layer/rms_norm.hpp"
-#include "attn/ops/attend.hpp"
+#include "attn/layer/shared_kv_steps.hpp"
 #include "attn/select/evicting.hpp"
 
 namespace attn {
 
-/// The weights of an attention layer. Heads lie one after another along a projection's outputs.
-template <Element T, class Space = Host>
-struct Projections {
-  Linear<T, Space> query = {};       ///< [heads * dim, width]
-  Linear<T, Space> key = {};         ///< [kv_heads * dim, width]
-  Linear<T, Space> value = {};       ///< [kv_heads * dim, width]
-  Linear<T, Space> output = {};      ///< [any width, heads * dim]
-  Tensor<T, Space> query_norm = {};  ///< [dim], or absent: the gain of an RMS norm on each head, as in Qwen3
-  Tensor<T, Space> key_norm = {};    ///< the same for keys
-  double norm_epsilon = 1e-6;
-};
+namespace detail {
 
-/// Self-attention with its projections: backend x heads x spec, and at each call a cache, which may evict.
-/// Inputs and outputs are [batch, tokens, width]. The layer never changes, so threads may share one.
+template <class Heads, class T, class Space>
+using StepsFor =
+    std::conditional_t<std::same_as<Heads, heads::Mla>, MlaSteps<T, Space>,
+                       std::conditional_t<std::same_as<Heads, heads::SharedKv>, SharedKvSteps<T, Space>,
+                                          GroupedSteps<Heads, T, Space>>>;
+
+}  // namespace detail
+
+/// Attention with its projections: backend x heads x spec, and at each call a cache, which may evict. Inputs
+/// and outputs are [batch, tokens, width]. The layer never changes, so threads may share one, and copies
+/// share their weights.
 template <Backend B, class Heads, class S, Element T>
 class Attention {
+  using Steps = detail::StepsFor<Heads, T, typename B::Space>;
+
  public:
   using Space = typename B::Space;
 
-  Attention(B backend, Heads heads, S spec, Projections<T, typename B::Space> weights)
-      : Attention(std::move(backend), std::move(heads), std::move(spec),
-                  std::make_shared<const Projections<T, Space>>(std::move(weights))) {}
+  /// `MlaProjections` for `heads::Mla`, and otherwise `Projections`.
+  using Weights = typename Steps::Weights;
+
+  Attention(B backend, const Heads& heads, S spec, Weights weights)
+      : Attention(backend, std::make_shared<const Steps>(backend, heads, std::move(weights)),
+                  std::move(spec)) {}
 
   const B& backend() const { return backend_; }
-  const Heads& heads() const { return heads_; }
+  const Heads& heads() const { return steps_->heads(); }
+  const Weights& weights() const { return steps_->weights(); }
   const S& spec() const { return spec_; }
-  const Projections<T, Space>& weights() const { return *weights_; }
+
+  /// The factor on q . k: the spec's, or else the heads' default.
+  double scale() const { return spec_.parts().scale.value_or(steps_->default_scale(spec_.parts().rotation)); }
 
   /// This layer under other policies. The two share their weights.
   template <class Other>
   Attention<B, Heads, Other, T> with_spec(Other other) const {
-    return {backend_, heads_, std::move(other), weights_};
+    return {backend_, steps_, std::move(other)};
   }
 
   /// This layer with fewer KV heads, each the mean of the consecutive ones that it replaces. It is lossy.
-  Attention<B, heads::Gqa, S, T> pooled(std::int64_t kv_heads) const {
-    const std::int64_t before = heads_.kv_heads();
-    if (kv_heads < 1 || before % kv_heads != 0) {
-      detail::fail<ShapeError>("pooled: kv_heads is ", kv_heads, "; expected a divisor of the layer's ",
-                               before);
-    }
-    auto weights = *weights_;
-    weights.key = detail::pool_heads(backend_, weights.key, before, kv_heads);
-    weights.value = detail::pool_heads(backend_, weights.value, before, kv_heads);
-    return {backend_, heads::Gqa{{heads_.heads(), kv_heads, heads_.dim()}}, spec_, std::move(weights)};
+  auto pooled(std::int64_t kv_heads) const {
+    static_assert(!std::same_as<Heads, heads::Mla>, "attn: MLA has one KV head, so there is nothing to pool");
+    auto fewer = detail::pooled(backend_, weights(), heads().kv_heads(), kv_heads);
+    const auto grouped = heads().with_kv_heads(kv_heads);
+    return Attention<B, std::remove_const_t<decltype(grouped)>, S, T>{backend_, grouped, spec_,
+                                                                      std::move(fewer)};
   }
 
   /// An empty cache that only grows, or that the caller evicts with `select::evict`.
@@ -80,10 +83,8 @@ class Attention {
   /// Attends within `x` alone.
   template <TensorLike X>
   Tensor<T, Space> operator()(const X& x) const {
-    const auto [q, k, v] = project(x);
-    auto joined = joined_heads(x);
-    attend_into(backend_, spec_, by_head(q), by_head(k), by_head(v), {by_head(joined)});
-    return detail::project(backend_, detail::read_only(joined), weights_->output);
+    const auto q = queries(x);
+    return attend(q, source_of(keys("x", x)), {});
   }
 
   /// Appends `x` to the cache and attends to all of it: a prefill, a further chunk, or one decoded token. If
@@ -91,97 +92,124 @@ class Attention {
   template <TensorLike X, KeyValues Cache>
   Tensor<T, Space> operator()(const X& x, Cache& cache) const {
     constexpr bool kEvicts = requires { cache.after_attending(backend_, spec_); };
-    const auto [q, k, v] = project(x);
-    auto joined = joined_heads(x);
-    auto lse = detail::unfilled<Real<T>>(backend_, {x.extent(0), heads_.heads(), x.extent(1)});
+    const auto q = queries(x);
+    auto lse = detail::unfilled<Real<T>>(backend_, {x.extent(0), heads().heads(), x.extent(1)});
 
     auto change = cache.transaction();
-    cache.append(backend_, spec_, by_head(k), by_head(v));
+    append(keys("x", x), cache);
     if constexpr (kEvicts) cache.before_attending(backend_, spec_, x.extent(1));
-    attend_into(backend_, spec_, by_head(q), cache, {by_head(joined), lse});
-    cache.observe(backend_, spec_, by_head(q), lse);
-    auto y = detail::project(backend_, detail::read_only(joined), weights_->output);
+    auto y = attend(q, cache.source(), {.lse = lse});
+    steps_->observe(backend_, spec_, q, lse, cache);
     if constexpr (kEvicts) cache.after_attending(backend_, spec_);
     change.commit();
     return y;
+  }
+
+  /// The keys and values of another sequence, projected once for any number of calls to `cross`.
+  template <TensorLike X>
+  DenseCache<T, Space> cache_of(const X& other) const {
+    DenseCache<T, Space> filled;
+    append(keys("other", other), filled);
+    return filled;
+  }
+
+  /// Cross-attention from `x`, whose tokens sit at `first_position` and onwards, to a cache, which does not
+  /// change.
+  template <TensorLike X, KeyValues Cache>
+  Tensor<T, Space> cross(const X& x, const Cache& other, std::int64_t first_position = 0) const {
+    const auto source = other.source();
+    check_layout(source.shape());
+    const auto q = queries(x);
+    return attend(q, source, at_position(first_position, x));
+  }
+
+  /// The same to a sequence that is read only once.
+  template <TensorLike X, TensorLike Y>
+  Tensor<T, Space> cross(const X& x, const Y& other, std::int64_t first_position = 0) const {
+    const auto q = queries(x);
+    return attend(q, source_of(keys("other", other)), at_position(first_position, x));
   }
 
  private:
   template <Backend, class, class, Element>
   friend class Attention;
 
-  Attention(B backend, Heads heads, S spec, std::shared_ptr<const Projections<T, typename B::Space>> weights)
-      : backend_(std::move(backend)),
-        heads_(std::move(heads)),
-        spec_(std::move(spec)),
-        weights_(std::move(weights)) {
-    const std::int64_t all_heads = heads_.heads() * heads_.dim();
-    check_linear("query", weights_->query, all_heads, width());
-    check_linear("key", weights_->key, heads_.kv_heads() * heads_.dim(), width());
-    check_linear("value", weights_->value, heads_.kv_heads() * heads_.dim(), width());
-    check_linear("output", weights_->output, weights_->output.weight.extent(0), all_heads);
-    check_vector("query_norm", weights_->query_norm, heads_.dim());
-    check_vector("key_norm", weights_->key_norm, heads_.dim());
-    detail::check_pairing("Attention", spec_.parts().rotation.pairing(), heads_.dim());
+  using Keys = detail::JoinedKeys<T, Space>;
+  using Call = detail::LayerCall<T, Space>;
+
+  Attention(B backend, std::shared_ptr<const Steps> steps, S spec)
+      : backend_(std::move(backend)), steps_(std::move(steps)), spec_(std::move(spec)) {
+    steps_->check_rotation(spec_.parts().rotation);
   }
 
-  struct Projected {
-    Tensor<T, Space> q;
-    Tensor<T, Space> k;
-    Tensor<T, Space> v;
-  };
-
-  std::int64_t width() const { return weights_->query.weight.extent(1); }
-
   template <class X>
-  Projected project(const X& input) const {
+  static View<const T, Space> checked_input(const char* name, const X& x, std::int64_t width) {
     static_assert(std::same_as<typename X::Value, T>,
                   "attn: x must have the weights' element type; see attn::cast");
     static_assert(std::same_as<typename X::Space, Space>,
                   "attn: x is not in the backend's memory; use attn::to");
-    const View<const T, Space> x = input;
-    if (x.rank() != 3 || x.extent(2) != width()) {
-      detail::fail<ShapeError>("Attention: x is ", x.shape(), "; expected [batch, tokens, ", width(), "]");
+    if (x.rank() != 3 || x.extent(2) != width) {
+      detail::fail<ShapeError>("Attention: ", name, " is ", x.shape(), "; expected [batch, tokens, ", width,
+                               "]");
     }
-    Projected all{detail::project(backend_, x, weights_->query), detail::project(backend_, x, weights_->key),
-                  detail::project(backend_, x, weights_->value)};
-    if (weights_->query_norm.given())
-      detail::rms_norm(backend_, all.q, weights_->query_norm, weights_->norm_epsilon);
-    if (weights_->key_norm.given())
-      detail::rms_norm(backend_, all.k, weights_->key_norm, weights_->norm_epsilon);
-    return all;
+    return x;
   }
 
   template <class X>
-  Tensor<T, Space> joined_heads(const X& x) const {
-    return detail::unfilled<T>(backend_, {x.extent(0), x.extent(1), heads_.heads() * heads_.dim()});
+  Tensor<T, Space> queries(const X& x) const {
+    return steps_->queries(backend_, checked_input("x", x, steps_->query_width()));
   }
 
-  /// Sees [batch, tokens, heads * dim] as [batch, heads, tokens, dim].
-  template <class Flat>
-  auto by_head(Flat& flat) const {
-    return token_major<Space>(flat.data(),
-                              {flat.extent(0), flat.extent(1), flat.extent(2) / heads_.dim(), heads_.dim()});
+  template <class X>
+  Keys keys(const char* name, const X& x) const {
+    return steps_->keys(backend_, checked_input(name, x, steps_->key_width()));
   }
 
-  static void check_vector(const std::string& name, const Tensor<T, Space>& vector, std::int64_t size) {
-    if (vector.given()) detail::check_shape("Attention", name.c_str(), vector.shape(), {size});
-  }
-
-  static void check_linear(const std::string& name, const Linear<T, Space>& linear, std::int64_t outputs,
-                           std::int64_t inputs) {
-    if (linear.weight.rank() != 2 || linear.weight.size() == 0) {
-      detail::fail<ShapeError>("Attention: ", name, ".weight is ", linear.weight.shape(),
-                               "; expected [outputs, inputs]");
+  template <class Cache>
+  void append(const Keys& made, Cache& cache) const {
+    const auto k = detail::by_head(made.keys, heads().kv_heads());
+    if constexpr (std::derived_from<Heads, heads::Gqa>) {
+      cache.append(backend_, spec_, k, detail::by_head(made.values, heads().kv_heads()));
+    } else {
+      cache.append(backend_, spec_, k, ValuesInKeys{heads().layout().value_dim});
     }
-    detail::check_shape("Attention", (name + ".weight").c_str(), linear.weight.shape(), {outputs, inputs});
-    check_vector(name + ".bias", linear.bias, outputs);
+  }
+
+  /// It has a cache's type, so that calls with and without one share a compiled kernel.
+  detail::DenseCacheSource<T, Space> source_of(const Keys& made) const {
+    const detail::HeadLayout layout = heads().layout();
+    const auto k = detail::by_head(made.keys, layout.kv_heads);
+    const auto v = layout.values_in_keys ? k.slice(3, layout.key_dim - layout.value_dim, layout.value_dim)
+                                         : detail::by_head(made.values, layout.kv_heads);
+    detail::checked_start("Attention", "the first position", 0, k.extent(2));
+    return {{.keys = k, .values = v}, {}, static_cast<std::int32_t>(k.extent(2))};
+  }
+
+  void check_layout(const SourceShape& held) const {
+    const detail::HeadLayout own = heads().layout();
+    detail::check_shape("cross", "the cache's [kv_heads, key dim, value dim]",
+                        {held.kv_heads, held.dim, held.value_dim},
+                        {own.kv_heads, own.key_dim, own.value_dim});
+  }
+
+  template <class X>
+  static Call at_position(std::int64_t first_position, const X& x) {
+    return {.options = {.q_start =
+                            detail::checked_start("cross", "first_position", first_position, x.extent(1))}};
+  }
+
+  template <class Source>
+  Tensor<T, Space> attend(const Tensor<T, Space>& q, const Source& source, const Call& call) const {
+    const auto joined = steps_->attend(backend_, spec_, q, source, call);
+    return detail::project(backend_, joined.view(), weights().output);
   }
 
   B backend_;
-  Heads heads_;
+  std::shared_ptr<const Steps> steps_;
   S spec_;
-  std::shared_ptr<const Projections<T, Space>> weights_;
 };
+
+template <class B, class Heads, class S, class Weights>
+Attention(B, Heads, S, Weights) -> Attention<B, Heads, S, typename Weights::Value>;
 
 }  // namespace attn

@@ -6,6 +6,7 @@
 #include "attn/core/macros.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/layer/linear.hpp"
+#include "attn/layer/projections.hpp"
 
 namespace attn::detail {
 
@@ -41,6 +42,18 @@ template <class B, class T, class Space>
 Linear<T, Space> pool_heads(const B& backend, const Linear<T, Space>& linear, std::int64_t before,
                             std::int64_t after) {
   return {pool_heads(backend, linear.weight, before, after), pool_heads(backend, linear.bias, before, after)};
+}
+
+template <class B, class T, class Space>
+Projections<T, Space> pooled(const B& backend, const Projections<T, Space>& weights, std::int64_t before,
+                             std::int64_t after) {
+  if (after < 1 || before % after != 0) {
+    fail<ShapeError>("pooled: kv_heads is ", after, "; expected a divisor of the layer's ", before);
+  }
+  Projections<T, Space> fewer = weights;
+  fewer.key = pool_heads(backend, weights.key, before, after);
+  fewer.value = pool_heads(backend, weights.value, before, after);
+  return fewer;
 }
 
 }  // namespace attn::detail

@@ -6,6 +6,7 @@
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/tensor.hpp"
+#include "attn/layer/linear.hpp"
 
 namespace attn::detail {
 
@@ -32,6 +33,15 @@ template <class B, class T, class Space>
 void rms_norm(const B& backend, Tensor<T, Space>& x, const Tensor<T, Space>& gain, double epsilon) {
   const std::int64_t width = gain.size();
   backend.for_each(x.size() / width, 2 * width, RmsNormRow<T>{x.data(), gain.data(), width, epsilon});
+}
+
+/// `project`, then `rms_norm` unless `gain` is absent.
+template <class B, class T, class Space>
+Tensor<T, Space> project_and_norm(const B& backend, View<const T, Space> x, const Linear<T, Space>& linear,
+                                  const Tensor<T, Space>& gain, double epsilon) {
+  auto y = project(backend, x, linear);
+  if (gain.given()) rms_norm(backend, y, gain, epsilon);
+  return y;
 }
 
 }  // namespace attn::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+
+#include "attn/cache/dense_source.hpp"
+#include "attn/core/rotate.hpp"
+#include "attn/core/rotate_call.hpp"
+#include "attn/heads/shared_kv.hpp"
+#include "attn/layer/grouped_steps.hpp"
+
+namespace attn::detail {
+
+template <class R>
+struct Unturn {
+  const R& rotation;
+
+  ATTN_HD double attention_factor() const { return 1 / attention_factor_of(rotation); }
+  ATTN_HD double angle(std::int32_t pair, RotarySite site) const { return -angle_of(rotation, pair, site); }
+};
+
+/// Takes its query's encoding off a row of the output.
+template <class C>
+struct UnturnOutput {
+  C call;
+  View<typename C::Value, typename C::Space> out;
+
+  ATTN_HD void operator()(std::int64_t index, Lane lane) const {
+    const Place at = place_of(index, call.problem.heads, call.problem.queries);
+    auto* const row = out.at(at.batch, at.head, at.token);
+    const auto from = [row](int channel) { return convert<Real<typename C::Value>>(row[channel]); };
+    write_rotated(Unturn<decltype(call.rotation)>{call.rotation}, call.rotation.pairing(),
+                  call.rotary_query(call.query_site(at.batch, at.head, at.token)), from, 0, row, lane);
+  }
+};
+
+/// `GroupedSteps` for K = V, where a rotation may reach the values.
+template <class T, class Space>
+class SharedKvSteps : public GroupedSteps<heads::SharedKv, T, Space> {
+  using Base = GroupedSteps<heads::SharedKv, T, Space>;
+
+ public:
+  using Base::Base;
+  using Base::heads;
+
+  template <class R>
+  void check_rotation(const R& rotation) const {
+    check_within_rope_dim(rotation.pairing(), heads().rope_dim());
+  }
+
+  template <class B, class S>
+  Tensor<T, Space> attend(const B& backend, const S& spec, const Tensor<T, Space>& q,
+                          const DenseCacheSource<T, Space>& source, const LayerCall<T, Space>& asked) const {
+    if (!heads().rotated_values() || spec.parts().rotation.pairing().dim == 0) {
+      return Base::attend(backend, spec, q, source, asked);
+    }
+    const auto tables = lender(backend);
+    auto call = prepare("Attention", tables, spec, asked.options, by_head(q, heads().heads()), source);
+    Tensor<T, Space> rotated;
+    if (call.rotate_keys) {  // kernels would rotate them as keys, but not as values
+      rotated = unfilled<T>(backend, source.keys.shape());
+      rotate_keys_into(backend, call, rotated.view());
+      call.source.keys = call.source.values = rotated;
+      call.rotate_keys = false;
+    }
+    auto joined = joined_output(backend, heads(), q);
+    const auto out = by_head(joined, heads().heads());
+    backend.attend(call, out, asked.lse, {});
+    for_each_row(backend, out.size() / heads().dim(), 4 * heads().rope_dim(),
+                 UnturnOutput<decltype(call)>{call, out});
+    return joined;
+  }
+};
+
+}  // namespace attn::detail
