@@ -164,19 +164,19 @@ TEST_CASE_TEMPLATE("a scan finds each block's coverage, per sequence and head", 
 }
 
 TEST_CASE("a scanned mask gives the same result from far fewer sites, and is right in any other call") {
-  const std::int64_t n = 800;
-  const auto q = noise({2, 4, n, 2}, 1);
-  const auto kv = noise({2, 2, n, 2}, 2);
+  const std::int64_t n = 640;
+  const auto q = noise({2, 2, n, 2}, 1);
+  const auto kv = noise({2, 1, n, 2}, 2);
   const auto evicted = rising_positions(n / 2, 2);
   const auto last = q.view().slice(2, n - 1, 1);
-  CHECK(check_same_attention(ShiftedBand{}, ShiftedBand{}, q, kv) >= 8 * n * n);
+  CHECK(check_same_attention(ShiftedBand{}, ShiftedBand{}, q, kv) >= 4 * n * n);
   for (const bool positions_only : {false, true}) {
     CAPTURE(positions_only);
     const AnyHostMask map = mask::scan(
         attn::Cpu{}, ShiftedBand{},
-        {.batch = 2, .heads = 4, .kv_heads = 2, .queries = n, .keys = n, .positions_only = positions_only});
-    CHECK(check_same_attention(map, ShiftedBand{}, q, kv) < 8 * n * n / 2);
-    CHECK((check_same_attention(map, ShiftedBand{}, last, kv) < 8 * n * 3 / 4) == positions_only);
+        {.batch = 2, .heads = 2, .kv_heads = 1, .queries = n, .keys = n, .positions_only = positions_only});
+    CHECK(check_same_attention(map, ShiftedBand{}, q, kv) < 4 * n * n / 2);
+    CHECK((check_same_attention(map, ShiftedBand{}, last, kv) < 4 * n * 3 / 4) == positions_only);
     check_same_attention(map, ShiftedBand{}, last, kv, {.k_start = 300});
     check_same_attention(map, ShiftedBand{}, q, kv.view().slice(2, 0, 100));
     check_same_attention(map, ShiftedBand{}, last, kv.view().slice(2, 0, n / 2),

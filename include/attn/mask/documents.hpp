@@ -20,7 +20,7 @@ struct DocumentsView {
   RunFinder finder;
 
   ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site s) const {
-    return share_label(finder.find(s.batch, s.q_pos), finder.find(s.batch, s.k_pos));
+    return is_one_document(finder.label(s.batch, s.q_pos), finder.label(s.batch, s.k_pos));
   }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {
@@ -29,7 +29,7 @@ struct DocumentsView {
     const LabelRun* const first_key = finder.find(tile.batch, tile.k_pos.min);
     const LabelRun* const last_key = finder.find(tile.batch, tile.k_pos.max);
     if (first_query == last_query && first_key == last_key) {
-      return share_label(first_query, first_key) ? Coverage::Full : Coverage::Empty;
+      return is_one_document(first_query->label, first_key->label) ? Coverage::Full : Coverage::Empty;
     }
     // The runs of the later start and the earlier end bound what the two ranges can have in common.
     const LabelRun* const from = larger(first_query, first_key);
@@ -38,8 +38,8 @@ struct DocumentsView {
     return apart ? Coverage::Empty : Coverage::Partial;
   }
 
-  ATTN_HD ATTN_DETAIL_INLINE static bool share_label(const LabelRun* one, const LabelRun* other) {
-    return one->label == other->label && one->label != kNoLabel;
+  ATTN_HD ATTN_DETAIL_INLINE static bool is_one_document(std::int32_t label, std::int32_t other) {
+    return label == other && label != kNoLabel;
   }
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "attn/core/macros.hpp"
+#include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
 #include "attn/mask/detail/checks.hpp"
 #include "attn/mask/detail/runs.hpp"
@@ -18,7 +19,7 @@ struct GlobalView {
   RunFinder finder;
 
   ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site s) const {
-    return finder.is_labelled(0, s.k_pos) || finder.is_labelled(0, s.q_pos);
+    return larger(finder.label(0, s.q_pos), finder.label(0, s.k_pos)) != kNoLabel;
   }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {

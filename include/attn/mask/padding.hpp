@@ -20,7 +20,7 @@ struct PaddingView {
   RunFinder finder;
 
   ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site s) const {
-    return finder.is_labelled(s.batch, s.k_pos) && finder.is_labelled(s.batch, s.q_pos);
+    return smaller(finder.label(s.batch, s.q_pos), finder.label(s.batch, s.k_pos)) != kNoLabel;
   }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {

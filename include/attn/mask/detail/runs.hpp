@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -51,7 +52,13 @@ struct RunFinder {
   std::int32_t shift = 0;
   std::int32_t last_bucket = 0;  ///< bucket -1 holds the negative positions, and this one all that are left
 
-  ATTN_HD ATTN_DETAIL_INLINE const LabelRun* find(std::int32_t batch, std::int32_t position) const {
+  /// Each sequence's labels from position -1 to `last_start`, which spare the CPU the search. Null on a
+  /// device, and where they would be too many.
+  const std::int32_t* labels = nullptr;
+  std::int32_t label_stride = 0;
+  std::int32_t last_start = 0;
+
+  ATTN_HD const LabelRun* find(std::int32_t batch, std::int32_t position) const {
     const std::int32_t bucket = smaller(larger(position >> shift, -1), last_bucket);
     const std::int32_t* const entry = directory + std::int64_t{batch} * stride + bucket + 1;
     std::int32_t low = entry[0];
@@ -66,8 +73,10 @@ struct RunFinder {
     return runs + low;
   }
 
-  ATTN_HD ATTN_DETAIL_INLINE bool is_labelled(std::int32_t batch, std::int32_t position) const {
-    return find(batch, position)->label != kNoLabel;
+  ATTN_HD ATTN_DETAIL_INLINE std::int32_t label(std::int32_t batch, std::int32_t position) const {
+    if (labels != nullptr)
+      return labels[batch * label_stride + smaller(larger(position, -1), last_start) + 1];
+    return find(batch, position)->label;
   }
 
   /// How many of the positions have a label, where there is only one label.
@@ -92,6 +101,7 @@ class RunMask {
     finder.runs = tables->runs.data();
     finder.directory = tables->directory.data();
     finder.stride = sequences_ == 1 ? 0 : finder.last_bucket + 3;
+    list_labels(finder, *tables);
     tables_ = std::move(tables);
   }
 
@@ -106,6 +116,7 @@ class RunMask {
     Bound bound = bound_;
     bound.finder.runs = lend(backend, tables_->runs);
     bound.finder.directory = lend(backend, tables_->directory);
+    if constexpr (!std::same_as<typename Backend::Space, Host>) bound.finder.labels = nullptr;
     return bound;
   }
 
@@ -113,19 +124,19 @@ class RunMask {
   struct Tables {
     std::vector<LabelRun> runs;
     std::vector<std::int32_t> directory;
+    std::vector<std::int32_t> labels;
   };
 
   /// The last bucket starts at or after the last run, so positions beyond all runs need no search.
   static void choose_buckets(const std::vector<LabelRuns>& sequences, RunFinder& finder) {
     constexpr std::int64_t kBucketsPerRun = 8;
     std::int64_t most_runs = 1;
-    std::int32_t last_start = 0;
     for (const LabelRuns& sequence : sequences) {
       most_runs = std::max(most_runs, static_cast<std::int64_t>(sequence.runs().size()));
-      last_start = std::max(last_start, sequence.runs().back().start);
+      finder.last_start = std::max(finder.last_start, sequence.runs().back().start);
     }
-    while (last_start >> finder.shift > kBucketsPerRun * most_runs) ++finder.shift;
-    finder.last_bucket = (last_start >> finder.shift) + 1;
+    while (finder.last_start >> finder.shift > kBucketsPerRun * most_runs) ++finder.shift;
+    finder.last_bucket = (finder.last_start >> finder.shift) + 1;
   }
 
   static void append(const std::vector<LabelRun>& runs, const RunFinder& finder, Tables& tables) {
@@ -139,6 +150,18 @@ class RunMask {
       tables.directory.push_back(run);
     }
     tables.directory.push_back(last);
+  }
+
+  void list_labels(RunFinder& finder, Tables& tables) const {
+    constexpr std::int64_t kMostLabels = 1 << 22;
+    if (sequences_ * (std::int64_t{finder.last_start} + 2) > kMostLabels) return;
+    for (std::int32_t sequence = 0; sequence < sequences_; ++sequence) {
+      for (std::int32_t position = -1; position <= finder.last_start; ++position) {
+        tables.labels.push_back(finder.find(sequence, position)->label);
+      }
+    }
+    finder.labels = tables.labels.data();
+    finder.label_stride = sequences_ == 1 ? 0 : finder.last_start + 2;
   }
 
   const char* name_;
