@@ -2,10 +2,16 @@
 
 #include <cstdint>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 // attn-lab's commands and their settings. main.cpp fills these from the flags.
+
+/// A flag whose fault only its command can see.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 /// Whether a beginning-of-sequence token goes before the text.
 enum class Bos : std::uint8_t {
@@ -52,8 +58,29 @@ struct EvictFlags {
   std::optional<std::string> svg;
 };
 
+struct MaskFlags {
+  std::string mask = "causal";
+  std::int64_t tokens = 32;
+  std::optional<std::int64_t> queries;
+  std::int64_t tile = 64;
+  std::int64_t head = 0;
+  OutputFlags outputs;
+};
+
+/// The search for a base takes longer than the length grows.
+inline constexpr std::int64_t kLongestBounded = 1 << 24;
+
+struct BaseBoundFlags {
+  std::vector<std::int64_t> lengths;
+  std::int64_t dim = 128;
+  std::optional<double> base;
+  OutputFlags outputs;
+};
+
 void run_tokenize(const CommonFlags& common);
 void run_generate(const CommonFlags& common, const GenerateFlags& flags);
 void run_perplexity(const CommonFlags& common, const PerplexityFlags& flags);
 void run_evict(const CommonFlags& common, const EvictFlags& flags);
 void run_demo(const CommonFlags& common, const EvictFlags& flags);
+void run_mask(const CommonFlags& common, const MaskFlags& flags);
+void run_base_bound(const CommonFlags& common, const BaseBoundFlags& flags);

@@ -38,6 +38,17 @@ inline void add_text_option(CLI::App& command, const std::string& name, std::opt
       ->type_name(kind);
 }
 
+template <class Number>
+CLI::Option* add_number_option(CLI::App& command, const std::string& name, std::optional<Number>& target,
+                               const std::string& help) {
+  return command.add_option_function<Number>(
+      name, [&target](const Number& value) { target = value; }, help);
+}
+
+inline void add_json_flag(CLI::App& command, CommonFlags& flags) {
+  command.add_flag("--json", flags.json, "Print one JSON document");
+}
+
 /// Adds a command that runs a model, with the flags that all of those take.
 inline CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help,
                              CommonFlags& flags) {
@@ -48,7 +59,7 @@ inline CLI::App& add_command(CLI::App& app, const std::string& name, const std::
   command.add_option("--backend", flags.backend, "Where the model runs")
       ->transform(CLI::IsMember({"cpu", "cuda"}, CLI::ignore_case));
   command.add_option("--threads", flags.threads, "Threads; 0 means all")->transform(at_least(0, 4096));
-  command.add_flag("--json", flags.json, "Print one JSON document");
+  add_json_flag(command, flags);
   return command;
 }
 

@@ -5,8 +5,10 @@
 #include <exception>
 #include <new>
 
+#include "base_bound_flags.hpp"
 #include "evict_flags.hpp"
 #include "heads_flags.hpp"
+#include "mask_flags.hpp"
 #include "rope_flags.hpp"
 #include "text_flags.hpp"
 
@@ -15,8 +17,13 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kUsageError = 2;
 
+int refuse_usage(const std::exception& error) {
+  std::fprintf(stderr, "attn-lab: %s (see --help)\n", error.what());
+  return kUsageError;
+}
+
 int run(int argc, char** argv) {
-  CLI::App app("Runs attention experiments on pretrained models.", "attn-lab");
+  CLI::App app("Runs attention experiments, most of them on pretrained models.", "attn-lab");
   app.require_subcommand(0, 1);
   app.option_defaults()->always_capture_default();
   app.get_formatter()->column_width(36);
@@ -33,14 +40,17 @@ int run(int argc, char** argv) {
   add_evict_command(app, common);
   add_rope_command(app, common);
   add_heads_command(app, common);
+  add_mask_command(app, common);
+  add_base_bound_command(app, common);
   add_demo_command(app, common);
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    std::fprintf(stderr, "attn-lab: %s (see --help)\n", error.what());
-    return kUsageError;
+    return refuse_usage(error);
+  } catch (const UsageError& error) {
+    return refuse_usage(error);
   }
   if (!app.get_subcommands().empty()) return 0;
   std::fputs(app.help().c_str(), stderr);

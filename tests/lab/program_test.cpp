@@ -82,6 +82,88 @@ TEST_CASE("evict gives a row per method and budget, the same at any thread count
   CHECK(slurp(svg).find("snapkv") != std::string::npos);
 }
 
+TEST_CASE("mask counts every built-in mask, and joins them as C++ would") {
+  const std::vector<std::pair<std::string, int>> counts{{"causal", 36},
+                                                        {"causal-top-left", 36},
+                                                        {"window(3)", 21},
+                                                        {"two-sided-window(3)", 34},
+                                                        {"strided(3) & causal", 15},
+                                                        {"fixed-columns(3)", 24},
+                                                        {"dilated(3, 2)", 28},
+                                                        {"longformer(3, 0)", 44},
+                                                        {"big-bird(1, 1, 1)", 50},
+                                                        {"prefix(3)", 39},
+                                                        {"documents(3,5)", 34},
+                                                        {"padding(5) & left-padding(5)", 4},
+                                                        {"block-sparse(3, 100, 010, 001)", 22},
+                                                        {"explicit(11100000)", 24},
+                                                        {"global(0) | window(1) & !causal", 15},
+                                                        {"(global(0) | window(1)) & !causal", 7}};
+  for (const auto& count : counts) {
+    CAPTURE(count.first);
+    CHECK(run({"mask", count.first, "--tokens", "8", "--json"}).json()["rows"][0]["allowed"] == count.second);
+  }
+  CHECK(run({"mask", "--tokens", "4", "--queries", "2"}).out.find("\n###.\n####\n") != std::string::npos);
+}
+
+TEST_CASE("mask writes its row as CSV, and a small picture of 16,384 tokens") {
+  const TempDir folder;
+  const std::string csv = folder.path() / "mask.csv";
+  const std::string svg = folder.path() / "mask.svg";
+  const auto report = run({"mask", "--mask", "documents(8192,8192)", "--tokens", "16384", "--csv", csv,
+                           "--svg", svg, "--json"})
+                          .json();
+  CHECK(report["picture"].is_null());
+  CHECK(slurp(csv) ==
+        "mask,queries,keys,head,allowed,density,tile,empty,partial,full,skipped\n"
+        "\"documents(8192,8192)\",16384,16384,0,134217728,0.5,64,0.5,0.0,0.5,0.5\n");
+  CHECK(slurp(svg).starts_with("<svg"));
+  CHECK(slurp(svg).size() < 20'000);
+}
+
+TEST_CASE("base-bound gives the least base for each length, and where a given base fails") {
+  const TempDir folder;
+  const std::string csv = folder.path() / "bound.csv";
+  const std::string svg = folder.path() / "bound.svg";
+  const Run result =
+      run({"base-bound", "--lengths", "1024,8192", "--base", "1e4", "--csv", csv, "--svg", svg});
+  CHECK(result.out.find("fails at 1707") != std::string::npos);
+  CHECK(slurp(csv) ==
+        "length,dim,base_lower_bound,base,supported_length\n"
+        "1024,128,4300.0,10000.0,1024\n"
+        "8192,128,84000.0,10000.0,1707\n");
+  CHECK(slurp(svg).find("base 10000") != std::string::npos);
+  // One pair turns by a radian a token whatever the base, and cos 2 is negative.
+  CHECK(run({"base-bound", "--lengths", "3", "--dim", "2", "--json"})
+            .json()["rows"][0]["base_lower_bound"]
+            .is_null());
+
+  folder.write("config.json", R"({"model_type": "llama", "hidden_size": 256, "num_attention_heads": 2,
+      "num_hidden_layers": 3, "max_position_embeddings": 3000, "rope_theta": 12000})");
+  const auto rows = run({"base-bound", "--model", folder.path(), "--json"}).json()["rows"];
+  REQUIRE(rows.size() == 3);
+  CHECK(rows[0]["base_lower_bound"] == 4300);
+  CHECK(rows[2]["length"] == 3000);
+  CHECK(rows[2]["supported_length"] == 1554);
+}
+
+TEST_CASE("mask and base-bound say which flag is wrong") {
+  check_fails({"mask", "windw(3)"}, 2, "no mask is called 'windw'");
+  check_fails({"mask", "window"}, 2, "window has 0 arguments; expected 1");
+  check_fails({"mask", "window(0)"}, 2, "width is 0");
+  check_fails({"mask", "window(3x)"}, 2, "'3x'; expected an integer");
+  check_fails({"mask", "(causal"}, 2, "found the end; expected &, | or )");
+  check_fails({"mask", "causal causal"}, 2, "found 'causal'");
+  check_fails({"mask", std::string(300, '!') + "causal"}, 2, "at most 256 operands");
+  check_fails({"mask", "explicit(10, 1)"}, 2, "row '1'");
+  check_fails({"mask", "documents(3, 5)", "--tokens", "9"}, 2, "covers 8 positions");
+  check_fails({"mask", "--csv", "/no/such/mask.csv"}, 1, "/no/such/mask.csv");
+  check_fails({"base-bound", "--dim", "7"}, 2, "even");
+  check_fails({"base-bound", "--base", "nan"}, 2, "--base");
+  check_fails({"base-bound", "--dim", "8", "--model", model()}, 2, "excludes");
+  check_fails({"base-bound", "--model", model("gpt2")}, 1, "no layer has 1-D RoPE");
+}
+
 TEST_CASE("usage errors exit with 2 and other errors with 1, each with one line") {
   check_fails({"evict", "--methods", "h20"}, 2, "h2o,snapkv,l2,streaming,random");
   check_fails({"evict", "--keep", "0.2,1.5"}, 2, "1.5");
