@@ -14,6 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+IRRELEVANT_FLAGS = (
+    r' (-o|-c) ("[^"]*"|\S+)| -Winvalid-pch| -include \S*cmake_pch\S*'
+    r"| -O\d| -fno-sanitize=all| -DEIGEN_MAX_ALIGN\S*"
+)
+
 
 @dataclass
 class Unit:
@@ -30,13 +35,15 @@ def flags_by_source(build: Path) -> dict[Path, tuple[str, ...]]:
             continue
         if source.name.endswith(".cu.cpp"):
             source = Path(source.read_text().split('"')[1])
-        command = re.sub(
-            r" (-o|-c) (\"[^\"]*\"|\S+)| -Winvalid-pch| -include \S*cmake_pch\S*| -O\d| -fno-sanitize=all",
-            "",
-            entry["command"],
-        )
+        command = re.sub(IRRELEVANT_FLAGS, "", entry["command"])
         found.setdefault(source.resolve(), tuple(shlex.split(command)[1:]))
     return found
+
+
+def borrowed_flags(source: Path, flags: dict[Path, tuple[str, ...]]) -> tuple[str, ...]:
+    """For a file without a command of its own: the longest one in the nearest folder that has any."""
+    folder = next(folder for folder in source.parents if any(other.parent == folder for other in flags))
+    return max((flags[other] for other in flags if other.parent == folder), key=len)
 
 
 def units_of(sources: list[Path], build: Path) -> list[Unit]:
@@ -45,10 +52,7 @@ def units_of(sources: list[Path], build: Path) -> list[Unit]:
     for source in sorted(sources):
         if source.suffix == ".cu" and source not in flags:
             continue
-        # A file that the build leaves out borrows the flags of its nearest neighbour.
-        own = flags.get(source) or next(
-            flags[other] for folder in source.parents for other in flags if other.parent == folder
-        )
+        own = flags.get(source) or borrowed_flags(source, flags)
         # clang-tidy checks conditionals in the main file alone, and a header is configured only once.
         alone = re.search(r"^#if|^#define.*^#include", source.read_text(), re.MULTILINE | re.DOTALL)
         units.setdefault((source if alone else source.parent, own), Unit(own, [])).sources.append(source)
@@ -97,7 +101,9 @@ def check(tidy: str, joined: Path, unit: Unit) -> tuple[bool, str]:
         unused = [line for source in unit.sources for line in unused_names(source)]
         return result.returncode == 0 and not unused, output + "".join(unused)
     blamed = {Path(path) for path, _ in errors}
-    apart = [source for source in unit.sources[1:] if source in blamed] or unit.sources[1::2]
+    apart = [source for source in unit.sources if source in blamed]
+    if len(apart) in (0, len(unit.sources)):
+        apart = unit.sources[1::2]
     rest = [source for source in unit.sources if source not in apart]
     note = f"attn: clang-tidy is slower for checking a folder in parts: {errors[0][0]}: {errors[0][1]}\n"
     parts = [check(tidy, joined, Unit(unit.flags, sources)) for sources in (rest, apart)]

@@ -41,8 +41,9 @@ if(ATTN_TEST_EACH_ISA)
   return()
 endif()
 
-# A program of its own, since the linker would otherwise pick unoptimised copies of the kernels.
-attn_add_test_program(attn-kernel-tests SOURCES kernel_test.cpp LIBRARIES attn-conformance attn-test-main)
+# The linker keeps the first copy of each inline function, so the optimised objects come first.
+attn_add_test_program(attn-kernel-tests SOURCES kernel_test.cpp
+  LIBRARIES attn-conformance attn-matrix attn-matrix-on-cpu attn-test-main)
 add_test(NAME kernels COMMAND attn-kernel-tests)
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "attn/library.hpp"
 
@@ -92,6 +93,15 @@ struct Recipe {
   bool interleaved = false;
   std::optional<double> scale = {};
   Layout layout = Layout::Packed;
+  std::optional<double> sink = {};  ///< the first head's sink logit; each later head's is 1 less
+
+  template <class S>
+  S with_sinks(const S& spec, std::int64_t heads) const {
+    if (!sink) return spec;
+    std::vector<double> logits;
+    for (std::int64_t head = 0; head < heads; ++head) logits.push_back(*sink - static_cast<double>(head));
+    return spec.score(attn::score::Sinks(logits));
+  }
 
   auto masked() const {
     const auto spec = attn::spec().mask(mask);
@@ -99,7 +109,10 @@ struct Recipe {
   }
 
   auto modified(std::int64_t heads) const {
-    return masked().position(attn::position::Alibi{heads}).score(attn::score::SoftCap{5}).score(Tilt{});
+    return with_sinks(masked(), heads)
+        .position(attn::position::Alibi{heads})
+        .score(attn::score::SoftCap{5})
+        .score(Tilt{});
   }
 
   auto everything(std::int64_t heads) const {

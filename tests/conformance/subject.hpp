@@ -31,6 +31,12 @@ template <class T>
 Outcome<T> run(const Recipe& recipe, const attn::Tensor<T>& q, Input<T> k, Input<T> v,
                const attn::Options<>& options = {});
 
+/// Attends to the keys before `split` and to the others apart, and merges. For float and bf16, without
+/// `rotary`.
+template <class T>
+Outcome<T> run_in_parts(const Recipe& recipe, const attn::Tensor<T>& q, Input<T> k, Input<T> v,
+                        std::int64_t split);
+
 /// For INT8 pages under float or bf16, and for bf16 pages.
 template <class Stored, class T>
 Outcome<T> run(const AnyMask& mask, const attn::Tensor<T>& q, const Pages<Stored, T>& pages,

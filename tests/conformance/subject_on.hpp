@@ -31,8 +31,12 @@ class Stage {
   }
 
   attn::Options<Space> operator()(const attn::Options<>& host) {
-    return {host.q_start, host.k_start, (*this)(host.q_positions), (*this)(host.k_positions),
-            (*this)(host.key_counts)};
+    return {host.q_start,
+            host.k_start,
+            (*this)(host.q_positions),
+            (*this)(host.k_positions),
+            (*this)(host.key_counts),
+            host.length};
   }
 
   /// Ends where its allocation does, so that a sanitizer sees an overrun.
@@ -71,7 +75,27 @@ Outcome<T> run(const Recipe& recipe, const attn::Tensor<T>& q, Input<T> k, Input
   if constexpr (!std::same_as<T, attn::f16>) {
     if (recipe.rotary > 0) return with(recipe.everything(q.extent(1)));
   }
-  return with(recipe.masked());
+  return with(recipe.with_sinks(recipe.masked(), q.extent(1)));
+}
+
+template <class T>
+Outcome<T> run_in_parts(const Recipe& recipe, const attn::Tensor<T>& q, Input<T> k, Input<T> v,
+                        std::int64_t split) {
+  const auto backend = subject_backend();
+  Stage stage;
+  const auto own_q = stage(q.view());
+  const auto own_k = stage(k);
+  const auto own_v = stage(v);
+  const auto spec = recipe.with_sinks(recipe.masked(), q.extent(1));
+  const auto part = [&](std::int64_t first, std::int64_t end) {
+    return attn::attend_partial(backend, spec, own_q, own_k.slice(2, first, end - first),
+                                own_v.slice(2, first, end - first),
+                                {.q_start = k.extent(2) - q.extent(2), .k_start = first});
+  };
+  const auto whole =
+      attn::finish(backend, spec, attn::merge(backend, part(0, split), part(split, k.extent(2))));
+  const auto mass = attn::key_mass(backend, spec, own_q, own_k, whole.lse);
+  return {attn::to_host(backend, whole.out), attn::to_host(backend, whole.lse), attn::to_host(backend, mass)};
 }
 
 template <class Stored, class T>
@@ -116,6 +140,10 @@ template Outcome<float> run(const Recipe&, const Tensor<float>&, Input<float>, I
                             const Options<>&);
 template Outcome<bf16> run(const Recipe&, const Tensor<bf16>&, Input<bf16>, Input<bf16>, const Options<>&);
 template Outcome<f16> run(const Recipe&, const Tensor<f16>&, Input<f16>, Input<f16>, const Options<>&);
+template Outcome<float> run_in_parts(const Recipe&, const Tensor<float>&, Input<float>, Input<float>,
+                                     std::int64_t);
+template Outcome<bf16> run_in_parts(const Recipe&, const Tensor<bf16>&, Input<bf16>, Input<bf16>,
+                                    std::int64_t);
 template Outcome<float> run(const AnyMask&, const Tensor<float>&, const Pages<std::int8_t, float>&,
                             const Options<>&);
 template Outcome<bf16> run(const AnyMask&, const Tensor<bf16>&, const Pages<std::int8_t, bf16>&,

@@ -121,7 +121,9 @@ void check_against_reference(const Recipe& recipe, const attn::Tensor<T>& q, con
   INFO("q " << q.shape().text() << ", k " << k.shape().text() << ", v " << v.shape().text());
   const auto result = subject::run(recipe, q, k, v, options);
   if (recipe.rotary == 0)
-    return expect(recipe.masked(), widened(q), widened(k), widened(v), options).check(result);
+    return expect(recipe.with_sinks(recipe.masked(), q.extent(1)), widened(q), widened(k), widened(v),
+                  options)
+        .check(result);
   const auto spec = recipe.everything(q.extent(1));
   const Expected exact = expect(spec, widened(q), widened(k), widened(v), options);
   if (std::same_as<T, float> || !subject::rounds_rotations()) return exact.check(result);
@@ -130,7 +132,8 @@ void check_against_reference(const Recipe& recipe, const attn::Tensor<T>& q, con
   // the same; the log-sum-exp and the mass are held to the reference on the rounded queries and keys.
   exact.check_output(result);
   const attn::Reference reference;
-  const auto call = attn::detail::prepare("check", reference, spec, options, q, k, v);
+  const auto tables = attn::detail::lender(reference);
+  const auto call = attn::detail::prepare("check", tables, spec, options, q, k, v);
   attn::Tensor<T> turned_q(q.shape());
   attn::Tensor<T> turned_k(k.shape());
   attn::detail::rotate_queries_into(reference, call, turned_q.view());
