@@ -84,7 +84,12 @@ OTHERS: list[tuple[str, Json]] = [
     ("qwen2_5_vl", {"text_config": LONG | {"rope_parameters": YARN_40 | {"mrope_section": [4, 6, 6]}}}),
     (
         "qwen3_vl",
-        {"text_config": {"head_dim": 32, "rope_scaling": {"mrope_section": [9, 4, 3], "mrope_interleaved": True}}},
+        {
+            "text_config": {
+                "head_dim": 32,
+                "rope_scaling": {"mrope_section": [9, 4, 3], "mrope_interleaved": True},
+            }
+        },
     ),
 ]
 VISION: list[Json] = [
@@ -136,7 +141,9 @@ def is_interleaved(code: ModuleType, config: Any) -> bool:
 
 
 def rotary_module(code: ModuleType, config: Any, vision: bool) -> Any:
-    (name,) = (name for name in vars(code) if name.endswith("RotaryEmbedding") and ("Vision" in name) == vision)
+    (name,) = (
+        name for name in vars(code) if name.endswith("RotaryEmbedding") and ("Vision" in name) == vision
+    )
     return getattr(code, name)(config)
 
 
