@@ -410,6 +410,10 @@ TEST_CASE_TEMPLATE("GPT-2's added positions can be stretched, exchanged and remo
   CHECK(max_gap(logits_of(waves, ids), from_table(table)) <= 2e-5);
   CHECK(max_gap(logits_of(waves, ids), logits_of(model, ids)) > 0.1);
   CHECK_NOTHROW(waves.check_length(100000));
+  auto cache = waves.cache();
+  waves(std::span(ids).first(3), cache);
+  const auto whole = logits_of(waves, ids);
+  CHECK(max_gap(waves(std::span(ids).last(1), cache), whole.view().slice(0, 3, 1)) <= 2e-5);
 
   const auto stored = lab::Checkpoint(fixture("gpt2")).read("wpe.weight", {512, 32});
   for (int row = 0; row < 4; ++row) {
