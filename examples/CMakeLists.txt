@@ -2,11 +2,17 @@
 
 if(ATTN_BUILD_EXAMPLES)
   file(GLOB examples CONFIGURE_DEPENDS *.cpp)
+  list(FILTER examples EXCLUDE REGEX "/own_position\\.cpp$")
   foreach(source IN LISTS examples)
     cmake_path(GET source STEM name)
     attn_add_program(example-${name} SOURCES "${source}")
     add_test(NAME example-${name} COMMAND example-${name})
   endforeach()
+  if(TARGET attn::lab)
+    attn_add_program(example-own_position SOURCES own_position.cpp LIBRARIES attn::lab)
+    add_test(NAME example-own_position COMMAND example-own_position
+             "${PROJECT_SOURCE_DIR}/tests/fixtures/models/smollm2" "${CMAKE_CURRENT_SOURCE_DIR}/sample.txt")
+  endif()
 endif()
 
 if(NOT ATTN_BUILD_LAB)
