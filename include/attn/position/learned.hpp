@@ -33,7 +33,7 @@ struct StretchRow {
   View<T, Space> to;
 
   ATTN_HD void operator()(std::int64_t row, Lane lane) const {
-    const std::int64_t steps = larger<std::int64_t>(to.extent(0) - 1, 1);
+    const auto steps = larger<std::int64_t>(to.extent(0) - 1, 1);
     const std::int64_t below = row * (from.extent(0) - 1) / steps;
     const std::int64_t remainder = row * (from.extent(0) - 1) % steps;
     const double share = static_cast<double>(remainder) / static_cast<double>(steps);

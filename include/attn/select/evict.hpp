@@ -110,7 +110,8 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
                          {.first = static_cast<std::int32_t>(end - count)}, shape.kv_heads);
     evidence.rotated_queries = rotated_queries;
     if (needs.recent_mass) {
-      // The softmax is made anew, since an earlier eviction may have changed its denominator.
+      // The softmax is made anew, since an earlier eviction may have changed its denominator. Both calls
+      // are unqualified, so that a stand-in for a spec can supply its own.
       recent_mass = key_mass(backend, spec, evidence.queries, cache,
                              attend(backend, spec, evidence.queries, cache).lse);
       evidence.recent_mass = recent_mass;
