@@ -202,7 +202,8 @@ TEST_CASE("a scanned mask that reads indices or sizes stays right when they chan
   auto swapped = rising_positions(n);  // which leaves every tile's range of positions as it was
   std::swap(swapped(2), swapped(5));
   const AnyHostMask in_place = [](Site s) { return s.k_pos == s.k_index && s.q_pos == s.q_index; };
-  for (const AnyHostMask& any : {by_index, in_place}) {
+  const AnyHostMask one_pair = [](Site s) { return s.k_pos != 2 || s.k_index != 5; };
+  for (const AnyHostMask& any : {by_index, in_place, one_pair}) {
     for (const auto* positions : {&reversed, &swapped}) {
       check_same_attention(scanned(any), any, x, x, {.q_start = 0, .k_positions = *positions});
       check_same_attention(scanned(any), any, x, x, {.q_positions = *positions});

@@ -336,7 +336,6 @@ TEST_CASE("impossible parameters of masks are refused by name") {
   refuses([] { mask::Padding::from_table({1, 2}); }, {"mask::Padding", "table is 2", "0 to 1"});
   refuses([] { mask::BlockSparse(Tensor<bool>({2, 3}), 4); }, {"mask::BlockSparse", "layout is [2, 3]"});
   refuses([] { mask::BlockSparse(identity_layout(2), 0); }, {"mask::BlockSparse", "block is 0"});
-  refuses([] { static_cast<void>(mask::Explicit{Tensor<bool>({8})}); }, {"mask::Explicit", "table is [8]"});
 }
 
 TEST_CASE("a mask that does not cover the call is refused by name") {
@@ -352,7 +351,7 @@ TEST_CASE("a mask that does not cover the call is refused by name") {
   refuses(mask::BlockSparse{identity_layout(2), 4}, call, {"mask::BlockSparse", "covers 8 positions"});
   refuses(mask::BlockSparse{Tensor<bool>({2, 3, 3}), 4}, call, {"mask::BlockSparse", "2 heads", "q has 4"});
   refuses(mask::BigBird{{.length = 8, .heads = 4}}, call, {"mask::BigBird", "covers 8 positions"});
-  for (const attn::Shape& shape : {attn::Shape{9, 9}, {2, 1}, {3, 2, 9}, {2, 1, 2, 9}}) {
+  for (const attn::Shape& shape : {attn::Shape{9, 9}, {2, 2}, {3, 2, 9}, {2, 1, 2, 9}}) {
     refuses(mask::Explicit{Tensor<bool>(shape)}, call, {"mask::Explicit", shape.text(), "[3, 4, 2, 9]"});
   }
 }

@@ -1,6 +1,5 @@
 // evict: the comparison as a table, as JSON and as a plot.
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "console.hpp"
 #include "evict_report.hpp"
 #include "inputs.hpp"
+#include "outputs.hpp"
 
 namespace {
 
@@ -59,19 +59,11 @@ lab::Plot as_plot(const Rows& rows, const std::string& title) {
   return plot;
 }
 
-/// Fails before the long work, not after it, if the plot has nowhere to go.
-void check_plot_path(const std::filesystem::path& path) {
-  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  if (path.empty() || is_directory(path) || (!exists(path) && ::access(folder.c_str(), W_OK | X_OK) != 0)) {
-    lab::detail::fail_file(path, "cannot be written; expected --svg to name a file in a folder that exists");
-  }
-}
-
 }  // namespace
 
 Json report_eviction(const std::string& model_name, const std::filesystem::path& folder,
                      const CommonFlags& common, const EvictFlags& flags) {
-  if (flags.svg) check_plot_path(*flags.svg);
+  if (flags.svg) check_output_path("--svg", *flags.svg);
   const std::string text = input_text(common);
   const auto model = load_model(common, folder);
   const lab::Tokenizer tokenizer = load_tokenizer(folder);

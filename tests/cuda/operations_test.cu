@@ -63,7 +63,7 @@ TEST_CASE("keys move on the device as on Cpu, by coordinates that are lent or re
   const auto device_from = attn::to(cuda, from);
   const position::GroupedRope before{{.dim = 72, .attention_factor = 2}, 2};
   const position::Coordinates lent(noise({2, 9, 3}, 2));
-  for (const auto& coordinates : {lent, lent.resident_on(cuda)}) {
+  for (const auto& coordinates : {lent, lent.to(cuda)}) {
     const position::AxialRope after{{.dim = 72}, coordinates};
     CHECK(max_gap(attn::move_keys(cuda, before, after, device_k, device_from, 4),
                   attn::move_keys(attn::Cpu{}, before, after, k, from, 4)) < 5e-7);

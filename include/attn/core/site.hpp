@@ -54,7 +54,8 @@ struct Problem {
   std::int64_t keys = 0;  ///< the most that any head has
   std::int64_t dim = 0;
   std::int64_t value_dim = 0;
-  std::int64_t length = 0;  ///< one past the largest position; 0 if the host cannot tell
+  std::int64_t length = 0;      ///< one past the largest position; 0 if the host cannot tell
+  bool positions_rise = false;  ///< known to rise with the index, among queries and among keys
 };
 
 }  // namespace attn

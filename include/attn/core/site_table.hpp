@@ -27,17 +27,25 @@ struct SiteTableView {
 template <class T, class Space>
 class SiteTable {
  public:
-  explicit SiteTable(Tensor<T, Space> tensor)
-      : owner_(std::make_shared<const Tensor<T, Space>>(std::move(tensor))), table_(owner_->view()) {}
-  explicit SiteTable(View<const T, Space> view) : table_(view) {}
+  /// `Stored` is `T`, or any byte-sized type if `T` is `unsigned char`.
+  template <class Stored>
+  explicit SiteTable(View<Stored, Space> view)
+      : table_(static_cast<const T*>(static_cast<const void*>(view.data())), view.shape(), view.strides()),
+        view_{table_.data(), {}} {
+    for (int axis = 0; axis < table_.rank(); ++axis) {
+      if (table_.extent(axis) > 1) view_.strides[axis + 4 - table_.rank()] = table_.stride(axis);
+    }
+  }
+
+  template <class Stored>
+  explicit SiteTable(Tensor<Stored, Space> tensor) : SiteTable(tensor.view()) {
+    owner_ = std::make_shared<const Tensor<Stored, Space>>(std::move(tensor));
+  }
 
   /// Unchecked, for a policy that is called on the host without `bind`.
-  SiteTableView<T> view() const {
-    SiteTableView<T> view{table_.data(), {}};
-    for (int axis = 0; axis < table_.rank(); ++axis) {
-      if (table_.extent(axis) > 1) view.strides[axis + 4 - table_.rank()] = table_.stride(axis);
-    }
-    return view;
+  ATTN_HD SiteTableView<T> view(const char* policy) const {
+    check_readable<Space>(policy);
+    return view_;
   }
 
   template <class B>
@@ -50,15 +58,16 @@ class SiteTable {
       fits = fits && (table_.extent(axis) == 1 || table_.extent(axis) == full[axis + 4 - table_.rank()]);
     }
     if (!fits) {
-      fail<ShapeError>(policy, ": the tensor is ", table_.shape(), "; expected it to broadcast to ", full,
+      fail<ShapeError>(policy, ": the table is ", table_.shape(), "; expected it to broadcast to ", full,
                        ", which is [batch, heads, queries, keys]");
     }
-    return view();
+    return view_;
   }
 
  private:
-  std::shared_ptr<const Tensor<T, Space>> owner_;
+  std::shared_ptr<const void> owner_;
   View<const T, Space> table_;
+  SiteTableView<T> view_;
 };
 
 }  // namespace attn::detail

@@ -149,6 +149,17 @@ View<T, Space> token_major(T* data, const Shape& shape) {
 
 namespace detail {
 
+/// Stops the host from calling a policy whose table is in device memory.
+template <class Space>
+ATTN_HD void check_readable([[maybe_unused]] const char* policy) {
+#if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
+  if constexpr (!std::same_as<Space, Host>) {
+    fail<Error>(policy,
+                ": the host asked a policy whose table is in device memory; expected one made on the host");
+  }
+#endif
+}
+
 template <class Matrix>
 concept StridedMatrix = requires(Matrix& matrix) {
   *matrix.data();

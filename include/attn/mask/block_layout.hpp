@@ -102,12 +102,12 @@ class BlockLayout {
   }
 
   ATTN_HD bool operator()(Site site) const {
-    detail::check_mask_is_readable<Space>(name_);
+    detail::check_readable<Space>(name_);
     return view_(site);
   }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {
-    detail::check_mask_is_readable<Space>(name_);
+    detail::check_readable<Space>(name_);
     return view_.classify(tile);
   }
 

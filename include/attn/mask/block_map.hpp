@@ -116,7 +116,7 @@ class BlockMap {
   ATTN_HD bool operator()(Site site) const { return mask_(site); }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {
-    detail::check_mask_is_readable<Space>("mask::BlockMap");
+    detail::check_readable<Space>("mask::BlockMap");
     const bool is_scanned = tile.batch < problem_.batch && tile.head < map_.heads &&
                             tile.kv_head == tile.head / (problem_.heads / problem_.kv_heads);
     return is_scanned ? detail::classify_scanned(mask_, map_, tile) : detail::classify(mask_, tile);
@@ -132,8 +132,9 @@ class BlockMap {
           " and the call has ", heads_of(problem), "; expected the same");
     }
     detail::ScannedBlocks map = map_;
-    // The mask's own bind may make another mask for other sizes.
-    if (!map.positions_only && tokens_of(problem) != tokens_of(problem_)) map.blocks = nullptr;
+    // The mask's own bind may make another mask for other sizes, and a tile's bounds do not show its order.
+    const bool is_like_scan = tokens_of(problem) == tokens_of(problem_) && problem.positions_rise;
+    if (!map.positions_only && !is_like_scan) map.blocks = nullptr;
     auto bound = detail::bind_mask(mask_, backend, problem);
     return detail::BlockMapView<decltype(bound)>{bound, map};
   }

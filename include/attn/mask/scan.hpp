@@ -43,9 +43,8 @@ namespace detail {
 /// Marks a block that breaks the promise of `positions_only`.
 inline constexpr auto kReadsIndices = static_cast<Coverage>(3);
 
-/// Asks about each site of a block twice, the second time with other indices. That tests the promise of
-/// `positions_only`. Without the promise the indices are mirrored within the block, since `classify` cannot
-/// see in which order a tile's positions come: a block where that order shows is left partial.
+/// Asks about each site of a block. To test the promise of `positions_only`, it asks again with other
+/// indices.
 template <class Bound>
 struct ScanBlock {
   Bound mask;
@@ -66,19 +65,19 @@ struct ScanBlock {
   }
 
   ATTN_HD ATTN_DETAIL_INLINE Coverage scan(Site head, Range queries, Range keys) const {
-    const std::int32_t mirror = map.positions_only ? map.keys.count - 1 - keys.min : keys.max;
+    const std::int32_t mirror = map.keys.count - 1 - keys.min;
     std::int32_t some = 0;
     std::int32_t all = 1;
     std::int32_t differs = 0;
     for (std::int32_t query = queries.min; query <= queries.max; ++query) {
-      const std::int32_t other_query = map.positions_only ? 0 : queries.max - (query - queries.min);
       ATTN_DETAIL_GPU_ROLL
       for (std::int32_t lane = 0; lane < mask::kScanBlock; ++lane) {  // a fixed count, so that -O2 vectorises
         const std::int32_t step = smaller(lane, keys.max - keys.min);
         const std::int32_t one = ask(head, query, keys.min + step, query, keys.min + step);
-        const std::int32_t other = ask(head, query, keys.min + step, other_query, mirror - step);
-        some |= one | other;
-        all &= one & other;
+        const std::int32_t other =
+            map.positions_only ? ask(head, query, keys.min + step, 0, mirror - step) : one;
+        some |= one;
+        all &= one;
         differs |= one ^ other;
       }
       if (map.positions_only ? differs != 0 : some != all)
@@ -113,6 +112,7 @@ struct ScanPlan {
         options.q_start ? mask_parameter(name, "q_start", *options.q_start, 0, INT32_MAX - problem.queries)
                         : static_cast<std::int32_t>(key_end - problem.queries);
     problem.length = std::max(key_end, map.queries.start + problem.queries);
+    problem.positions_rise = true;
     problem.dim = problem.value_dim = 1;
     map.positions_only = options.positions_only;
   }

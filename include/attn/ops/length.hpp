@@ -9,7 +9,7 @@
 #include "attn/core/source.hpp"
 #include "attn/ops/checks.hpp"
 
-// Works out `Problem::length` without reading device memory.
+// Works out what a `Problem` says of positions, without reading device memory.
 
 namespace attn::detail {
 
@@ -45,6 +45,18 @@ std::optional<std::int64_t> length_of(const Source& source, std::int32_t batch) 
     return length;
   } else {
     return {};
+  }
+}
+
+/// Whether a source's positions are known to rise. A cache's do, and only a cache has an `encoding`.
+template <class Source>
+bool positions_rise(const Source& source) {
+  if constexpr (std::same_as<Source, DenseSource<typename Source::Value, typename Source::Space>>) {
+    return !source.positions.table.given();
+  } else {
+    return requires {
+      { source.encoding } -> std::convertible_to<KeyEncoding>;
+    };
   }
 }
 

@@ -140,6 +140,7 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
   };
   problem.length = checked_length(operation, problem.batch, sequence_length, options.length,
                                   follows_length(parts.rotation));
+  problem.positions_rise = !q_positions.table.given() && positions_rise(source);
   Problem encoded = problem;
   if (encoding.within_cache) encoded.length = problem.keys;
 

@@ -113,10 +113,10 @@ class Coordinates {
 
   /// The same with a lasting copy in this backend's memory. Without one, a device gets a copy at each call.
   template <Backend B>
-  Coordinates resident_on(const B& backend) const {
+  Coordinates to(const B& backend) const {
     Coordinates resident = *this;
     if constexpr (!std::same_as<typename B::Space, Host>) {
-      const auto copy = std::make_shared<const Tensor<double, typename B::Space>>(to(backend, *table_));
+      const auto copy = std::make_shared<const Tensor<double, typename B::Space>>(attn::to(backend, *table_));
       resident.on_device_ = {copy, copy->data()};
     }
     return resident;

@@ -38,11 +38,11 @@ class Bias {
 
   explicit Bias(Tensor<T, Space> tensor) : table_(std::move(tensor)) {}
   explicit Bias(View<const T, Space> view) : table_(view) {}
-  explicit Bias(View<T, Space> view) : Bias(View<const T, Space>(view)) {}
+  explicit Bias(View<T, Space> view) : table_(view) {}
 
   template <class Score>
   Score operator()(Score score, Site site) const {
-    return detail::BiasView<T>{table_.view()}(score, site);
+    return detail::BiasView<T>{table_.view("score::Bias")}(score, site);
   }
 
   template <class Backend>

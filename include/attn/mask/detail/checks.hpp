@@ -1,12 +1,9 @@
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 
 #include "attn/core/error.hpp"
-#include "attn/core/macros.hpp"
 #include "attn/core/site.hpp"
-#include "attn/core/space.hpp"
 
 namespace attn::detail {
 
@@ -42,16 +39,6 @@ inline void check_mask_length(const char* mask, std::int64_t length, const Probl
     fail<ShapeError>(mask, ": it covers ", length, " positions and the call reaches position ",
                      problem.length - 1, "; expected it to cover every query and key");
   }
-}
-
-template <class Space>
-ATTN_HD void check_mask_is_readable([[maybe_unused]] const char* mask) {
-#if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
-  if constexpr (!std::same_as<Space, Host>) {
-    fail<Error>(mask,
-                ": the host asked a mask whose table is in device memory; expected one made on the host");
-  }
-#endif
 }
 
 }  // namespace attn::detail
