@@ -52,11 +52,11 @@ Tensor<double> identity(std::int64_t size) {
   return matrix;
 }
 
-const Gqa kUnequalDims{{.heads = 4, .kv_heads = 2, .dim = 16, .value_dim = 5}};
+Gqa unequal_dims() { return Gqa{{.heads = 4, .kv_heads = 2, .dim = 16, .value_dim = 5}}; }
 
 template <class Check>
 void for_each_variant(const Check& check) {
-  check(kUnequalDims);
+  check(unequal_dims());
   for (const bool rotated_values : {false, true}) {
     CAPTURE(rotated_values);
     check(small_shared_kv(rotated_values));
@@ -301,7 +301,7 @@ TEST_CASE("an evicted cache that is moved goes on as before, since RoPE sees onl
 }
 
 TEST_CASE("moving a cache of unrotated keys changes only their positions") {
-  const auto layer = random_layer<double>(kExact, kUnequalDims, causal(dynamic()));
+  const auto layer = random_layer<double>(kExact, unequal_dims(), causal(dynamic()));
   auto moved = layer.cache_of(tokens(6));
   moved.move_to(kExact, layer.spec(), 50);
   CHECK(same_bits(moved.keys(), layer.cache_of(tokens(6)).keys()));
@@ -406,7 +406,7 @@ TEST_CASE("impossible heads, and weights or rotations that do not fit them, are 
 TEST_CASE("a cache of other heads, and other sequences that do not fit, are named") {
   const auto mla = random_layer<double>(kExact, small_mla(MlaForm::Expanded), causal());
   const auto mqa = random_layer<double>(kExact, Gqa{{3, 1, 28, 20}}, causal());
-  const auto gqa = random_layer<double>(kExact, kUnequalDims, causal());
+  const auto gqa = random_layer<double>(kExact, unequal_dims(), causal());
   const auto x = tokens(3);
   auto cache = mla.cache_of(x);
   check_error_line<ArgumentError>([&] { mqa(x, cache); }, {"v is a tensor", "ValuesInKeys"});
