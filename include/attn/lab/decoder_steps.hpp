@@ -4,10 +4,10 @@
 #include <concepts>
 #include <cstdint>
 
+#include "attn/core/linear.hpp"
 #include "attn/core/math.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/lab/decoder_weights.hpp"
-#include "attn/layer/linear.hpp"
 #include "attn/layer/rms_norm.hpp"
 
 // The parts of a decoder block other than attention.

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <utility>
 
+#include "attn/core/linear.hpp"
 #include "attn/core/rotate.hpp"
 #include "attn/layer/joined_heads.hpp"
-#include "attn/layer/linear.hpp"
 #include "attn/layer/projections.hpp"
 #include "attn/layer/rms_norm.hpp"
 #include "attn/ops/attend.hpp"

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "attn/cache/dense_source.hpp"
+#include "attn/core/linear.hpp"
 #include "attn/heads/mla.hpp"
 #include "attn/layer/head_products.hpp"
 #include "attn/layer/joined_heads.hpp"
-#include "attn/layer/linear.hpp"
 #include "attn/layer/one_kv_head.hpp"
 #include "attn/layer/projections.hpp"
 #include "attn/layer/rms_norm.hpp"

@@ -3,9 +3,9 @@
 #include <cstdint>
 
 #include "attn/core/element.hpp"
+#include "attn/core/linear.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/tensor.hpp"
-#include "attn/layer/linear.hpp"
 #include "attn/layer/projections.hpp"
 
 namespace attn::detail {

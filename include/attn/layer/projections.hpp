@@ -5,9 +5,9 @@
 #include <string>
 
 #include "attn/core/error.hpp"
+#include "attn/core/linear.hpp"
 #include "attn/core/rotate.hpp"
 #include "attn/core/tensor.hpp"
-#include "attn/layer/linear.hpp"
 #include "attn/ops/checks.hpp"
 
 namespace attn {

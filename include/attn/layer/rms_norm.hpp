@@ -4,9 +4,9 @@
 #include <cstdint>
 
 #include "attn/core/element.hpp"
+#include "attn/core/linear.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/tensor.hpp"
-#include "attn/layer/linear.hpp"
 
 namespace attn::detail {
 

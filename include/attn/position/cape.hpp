@@ -6,10 +6,10 @@
 
 #include "attn/core/element.hpp"
 #include "attn/core/error.hpp"
+#include "attn/core/linear.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
-#include "attn/layer/linear.hpp"
 #include "attn/position/sinusoidal.hpp"
 
 namespace attn {

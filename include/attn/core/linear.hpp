@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "attn/core/call.hpp"
+#include "attn/core/loop.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
 
