@@ -1,7 +1,9 @@
 #pragma once
 
-#include <concepts>
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 #include <variant>
 
@@ -13,41 +15,35 @@
 
 namespace matrix {
 
-/// A variant that kernels can read.
-template <class First, class... Rest>
+/// A variant that kernels can read. Its spare bytes are zeros, or the emulator would find host pointers
+/// there.
+template <class... Views>
 class Either {
  public:
   template <class Held>
-  explicit Either(const Held& held) requires std::same_as<Held, First> : is_first_(true), first_(held) {}
-
-  template <class Held>
-  explicit Either(const Held& held) : is_first_(false), rest_(held) {}
+  Either(std::size_t index, Held held) : index_(index) {
+#if __has_builtin(__builtin_clear_padding) && !defined(__CUDACC__)
+    __builtin_clear_padding(&held);
+#endif
+    std::memcpy(bytes_, &held, sizeof(held));
+  }
 
   template <class Use>
   ATTN_HD auto visit(const Use& use) const {
-    return is_first_ ? use(first_) : rest_.visit(use);
+    return visit_from<Use, Views...>(use, index_);
   }
 
  private:
-  bool is_first_;
-  union {
-    First first_;
-    Either<Rest...> rest_;
-  };
-};
-
-template <class Last>
-class Either<Last> {
- public:
-  explicit Either(const Last& held) : held_(held) {}
-
-  template <class Use>
-  ATTN_HD auto visit(const Use& use) const {
-    return use(held_);
+  template <class Use, class First, class... Rest>
+  ATTN_HD auto visit_from(const Use& use, std::size_t skipped) const {
+    if constexpr (sizeof...(Rest) > 0) {
+      if (skipped > 0) return visit_from<Use, Rest...>(use, skipped - 1);
+    }
+    return use(*reinterpret_cast<const First*>(bytes_));
   }
 
- private:
-  Last held_;
+  std::size_t index_;
+  alignas(std::int64_t) unsigned char bytes_[std::max({sizeof(Views)...})] = {};
 };
 
 template <class... Policies, class B>
@@ -55,7 +51,10 @@ auto bind_chosen(const std::variant<Policies...>& chosen, const B& backend, cons
   using Bound =
       Either<decltype(attn::detail::bind_policy(std::declval<const Policies&>(), backend, problem))...>;
   return std::visit(
-      [&](const auto& policy) { return Bound(attn::detail::bind_policy(policy, backend, problem)); }, chosen);
+      [&](const auto& policy) {
+        return Bound(chosen.index(), attn::detail::bind_policy(policy, backend, problem));
+      },
+      chosen);
 }
 
 template <class Bound>
