@@ -26,7 +26,8 @@ check_mypy() { [[ -z "$(sources -name '*.py')" ]] || sources -name '*.py' | xarg
 
 # Headers are checked through the sources that include them, and .cu files through their emulated build.
 check_tidy() {
-  sources -name '*.cpp' -o -name '*.cu' | xargs "$venv/bin/python" scripts/tidy.py "$(llvm_tool clang-tidy)" build "$JOBS"
+  sources -name '*.cpp' -o -name '*.cu' | grep -v '^tests/mistakes/' |
+    xargs "$venv/bin/python" scripts/tidy.py "$(llvm_tool clang-tidy)" build "$JOBS"
 }
 
 case "${1:-}" in

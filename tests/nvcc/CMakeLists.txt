@@ -59,6 +59,13 @@ foreach(source IN LISTS mistakes)
   endif()
 endforeach()
 
+# So is each file of ../mistakes, which needs no device.
+file(GLOB mistakes CONFIGURE_DEPENDS ../mistakes/*.cpp)
+foreach(source IN LISTS mistakes)
+  cmake_path(GET source STEM name)
+  attn_add_check(mistake-${name} COMMAND ${expect_refusal} "${CMAKE_CXX_COMPILER}" ${flags} -fsyntax-only "${source}")
+endforeach()
+
 set(without_eigen -E "${CMAKE_CURRENT_SOURCE_DIR}/without_eigen.cu")
 attn_add_check(nvcc-without-eigen NEEDS nvcc COMMAND ${nvcc} -arch=sm_80 ${without_eigen} -o nvcc.ii)
 attn_add_check(host-without-eigen COMMAND ${emulating_compiler} ${without_eigen} -o host.ii)

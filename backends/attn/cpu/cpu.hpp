@@ -91,7 +91,7 @@ struct Cpu {
   }
 
   template <class C, class Out>
-  void attend(const C& call, View<Out> out, View<float> lse, detail::Workspace<Host> workspace) const {
+  void attend(const C& call, View<Out> out, View<Real<Out>> lse, detail::Workspace<Host> workspace) const {
     detail::cpu::with_kernel<detail::cpu::Attend>(team(detail::cpu::work(call.problem)), call,
                                                   [&](auto kernel) { kernel.run(out, lse, workspace); });
   }

@@ -59,7 +59,7 @@ struct Cuda {
   }
 
   template <class C, class Out>
-  void attend(const C& call, View<Out, Device> out, View<float, Device> lse,
+  void attend(const C& call, View<Out, Device> out, View<Real<Out>, Device> lse,
               detail::Workspace<Device> workspace) const {
     static_assert(!std::same_as<typename C::Value, double>, "attn: double runs on attn::Reference alone");
     detail::gpu::attend(queue(), call, out, lse, workspace);

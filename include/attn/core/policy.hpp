@@ -28,6 +28,79 @@ concept Modifier = requires(const M& modifier, float score, Site site) {
 
 namespace detail {
 
+struct OptionalMembers {
+  int bind;
+  int classify;
+};
+
+/// A name that the policy also has is ambiguous here, whatever its signature or access.
+template <class P>
+struct NameProbe : P, OptionalMembers {};
+
+template <class P>
+concept Derivable = std::is_class_v<P> && !std::is_final_v<P>;
+
+template <class M>
+concept MeansToClassify = requires(M& mask, TileBounds& tile) {
+  mask.classify(tile);
+}
+|| (Derivable<M> && !requires { &NameProbe<M>::classify; });
+
+template <class P, class Backend>
+concept MeansToBind = requires(P& policy, Backend& backend, Problem& problem) {
+  policy.bind(backend, problem);
+}
+|| (Derivable<P> && !requires { &NameProbe<P>::bind; });
+
+template <class M>
+concept Classifies = requires(const M& mask, const TileBounds& tile) {
+  { mask.classify(tile) } -> std::convertible_to<Coverage>;
+};
+
+// What a type was meant to be, though it may lack a const.
+
+template <class M>
+concept MeantAsMask = requires(M& mask, Site& site) {
+  mask(site);
+};
+
+template <class M>
+concept MeantAsModifier = requires(M& modifier, float& score, Site& site) {
+  modifier(score, site);
+};
+
+template <class R>
+concept MeantAsRotation = requires(R& rotation) {
+  rotation.pairing();
+}
+|| requires(R& rotation) { rotation.angle(0, 0); }
+|| requires(R& rotation) { rotation.angle(0, RotarySite{}); };
+
+template <class E>
+concept MeantForEmbeddings = requires(E& encoder) {
+  encoder.embedding(0, 0);
+};
+
+/// Says what is wrong with a mask. The `auto` makes compilers do so at once, ahead of the errors that follow.
+template <class M>
+auto diagnose_mask() {
+  static_assert(
+      Mask<M> || !MeantAsModifier<M>,
+      "attn: this is no mask. A score modifier goes in .score(), and a bias such as Alibi in .position()");
+  static_assert(Mask<M> || !MeantAsRotation<M>, "attn: this is no mask. A rotation goes in .position()");
+  static_assert(Mask<M>, "attn: a mask needs `bool operator()(attn::Site) const`; mind the const");
+  static_assert(
+      !requires(const M& mask, Site site) {
+        { mask(site) } -> std::floating_point;
+      },
+      "attn: a mask returns bool, and true keeps the key. To add a number to the score, write a modifier "
+      "for .score()");
+  static_assert(
+      Classifies<M> || !MeansToClassify<M>,
+      "attn: classify must be a public `attn::Coverage classify(const attn::TileBounds&) const`; mind "
+      "the const");
+}
+
 struct NoMask {
   ATTN_HD bool operator()(Site /*site*/) const { return true; }
   ATTN_HD static Coverage classify(const TileBounds& /*tile*/) { return Coverage::Full; }
@@ -87,7 +160,11 @@ inline constexpr bool kCopiesToKernel =
 /// before every call, and is the place to check parameters.
 template <class P, class Backend>
 auto bind_policy(const P& policy, const Backend& backend, const Problem& problem) {
-  if constexpr (requires { policy.bind(backend, problem); }) {
+  constexpr bool kBinds = requires { policy.bind(backend, problem); };
+  static_assert(kBinds || !MeansToBind<P, Backend>,
+                "attn: bind must be a public `template <class Backend> auto bind(const Backend&, const "
+                "attn::Problem&) const`; mind the const");
+  if constexpr (kBinds) {
     static_assert(
         kCopiesToKernel<decltype(policy.bind(backend, problem))>,
         "attn: bind() must return a trivially copyable view, such as a pointer to the policy's table");
@@ -119,6 +196,8 @@ auto bind_as(const P& policy, const Backend& backend, const Problem& problem) {
 
 template <class M, class Backend>
 auto bind_mask(const M& mask, const Backend& backend, const Problem& problem) {
+  diagnose_mask<M>();
+  diagnose_mask<decltype(bind_policy(mask, backend, problem))>();
   return bind_as<Role::Mask, Site>(mask, backend, problem);
 }
 

@@ -42,6 +42,34 @@ inline constexpr bool kRevealsKeys = requires {
   requires M::kRevealsKeys;
 };
 
+/// As `diagnose_mask`, for `.score()`.
+template <class M>
+auto diagnose_modifier() {
+  static_assert(Modifier<M> || !MeantAsMask<M>, "attn: .score() got a mask, which goes in .mask()");
+  static_assert(Modifier<M> || !MeantAsRotation<M>,
+                "attn: .score() got a rotation, which goes in .position()");
+  static_assert(Modifier<M> || !MeantForEmbeddings<M>,
+                "attn: this encoder is added to embeddings, so it goes through attn::add_positions");
+  static_assert(Modifier<M>,
+                "attn: a modifier needs `float operator()(float score, attn::Site) const`; mind the const");
+}
+
+/// The same for what `.position()` got that is no rotation.
+template <class E>
+auto diagnose_bias() {
+  static_assert(
+      !MeantAsRotation<E>,
+      "attn: a rotation needs `attn::Pairing pairing() const` and `double angle(int pair, int position) "
+      "const`; mind the const");
+  static_assert(Modifier<E> || !MeantAsMask<E>, "attn: .position() got a mask, which goes in .mask()");
+  static_assert(!HoldsSinks<E>, "attn: .position() got score::Sinks, which go in .score()");
+  static_assert(
+      MeantAsModifier<E> || MeantForEmbeddings<E>,
+      "attn: .position() takes a rotation, such as Rope, or a bias, such as Alibi. A scaling, such as Yarn, "
+      "is Rope's second argument");
+  diagnose_modifier<E>();
+}
+
 }  // namespace detail
 
 /// The policies of one attention, by value. Start from `attn::spec()`; each step returns a new spec.
@@ -63,13 +91,10 @@ class [[nodiscard]] Spec {
       return *this;
     } else if constexpr (Rotation<Encoder>) {
       static_assert(std::same_as<R, detail::NoRotation>,
-                    "attn: a spec takes one rotation, and has one already");
+                    "attn: a spec takes one rotation, and has one already; .without_position() drops it");
       return with(std::move(encoder), parts_.mask, parts_.score, parts_.bias);
     } else {
-      static_assert(
-          Modifier<Encoder>,
-          "attn: .position() takes a rotation, such as Rope, or a bias, such as Alibi. Encoders that "
-          "are added to embeddings, such as Learned, go through attn::add_positions");
+      detail::diagnose_bias<Encoder>();
       return with(parts_.rotation, parts_.mask, parts_.score,
                   detail::Chain<B, Encoder>{parts_.bias, std::move(encoder)});
     }
@@ -78,7 +103,7 @@ class [[nodiscard]] Spec {
   /// Adds a mask. A key must pass all of a spec's masks.
   template <class Added>
   auto mask(Added added) const {
-    static_assert(Mask<Added>, "attn: .mask() needs `bool operator()(attn::Site) const`; mind the const");
+    detail::diagnose_mask<Added>();
     if constexpr (std::same_as<M, detail::NoMask>) {
       return with(parts_.rotation, added, parts_.score, parts_.bias);
     } else {
@@ -89,9 +114,7 @@ class [[nodiscard]] Spec {
   /// Adds a score modifier, which runs after those added before it.
   template <class Added>
   auto score(Added added) const {
-    static_assert(Modifier<Added>,
-                  "attn: .score() needs `float operator()(float score, attn::Site) const`; mind the const. "
-                  "A mask goes in .mask()");
+    detail::diagnose_modifier<Added>();
     static_assert(
         !(detail::kHidesKeys<S> && detail::kRevealsKeys<Added>),
         "attn: add SoftCap before Bias; after it, the cap would reveal the keys that the bias hides");

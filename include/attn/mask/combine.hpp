@@ -7,6 +7,14 @@
 #include "attn/core/policy.hpp"
 #include "attn/core/site.hpp"
 
+namespace attn::detail {
+
+/// Wider than `Mask`, so that a near miss gets a message in place of "no match for operator&".
+template <class M>
+concept MaskOperand = MeantAsMask<M> || MeantAsModifier<M> || MeantAsRotation<M>;
+
+}  // namespace attn::detail
+
 namespace attn::mask {
 
 /// The complement of a mask: what `!` and `negate` make.
@@ -30,14 +38,16 @@ struct Not {
 };
 
 /// Keeps the keys that `mask` hides.
-template <Mask M>
-Not<M> negate(M mask) {
-  return {std::move(mask)};
+template <class M>
+auto negate(M mask) {
+  detail::diagnose_mask<M>();
+  return Not<M>{std::move(mask)};
 }
 
 /// Keeps the keys that every mask keeps.
-template <Mask First, Mask... Others>
+template <class First, class... Others>
 auto all_of(First first, Others... others) {
+  detail::diagnose_mask<First>();
   if constexpr (sizeof...(Others) == 0) {
     return first;
   } else {
@@ -47,30 +57,30 @@ auto all_of(First first, Others... others) {
 }
 
 /// Keeps the keys that at least one mask keeps.
-template <Mask First, Mask... Others>
+template <class First, class... Others>
 auto any_of(First first, Others... others) {
   return mask::negate(mask::all_of(mask::negate(std::move(first)), mask::negate(std::move(others))...));
 }
 
 /// Makes any callable a library mask, so that `&`, `|` and `!` apply to it.
-template <Mask M>
-Both<detail::NoMask, M> of(M callable) {
-  return {{}, std::move(callable)};
+template <class M>
+auto of(M callable) {
+  return mask::all_of(detail::NoMask{}, std::move(callable));
 }
 
 // Argument-dependent lookup finds these when an operand comes from this namespace.
 
-template <Mask First, Mask Second>
+template <detail::MaskOperand First, detail::MaskOperand Second>
 auto operator&(First first, Second second) {
   return mask::all_of(std::move(first), std::move(second));
 }
 
-template <Mask First, Mask Second>
+template <detail::MaskOperand First, detail::MaskOperand Second>
 auto operator|(First first, Second second) {
   return mask::any_of(std::move(first), std::move(second));
 }
 
-template <Mask M>
+template <detail::MaskOperand M>
 auto operator!(M mask) {
   return mask::negate(std::move(mask));
 }

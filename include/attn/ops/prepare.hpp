@@ -109,6 +109,8 @@ inline void check_same_rotation(const char* operation, std::uint64_t of_keys, st
 template <class B, class S, class Q, class... Keys>
 auto prepare(const char* operation, const B& backend, const S& spec, const OptionsFor<B>& options, const Q& q,
              const Keys&... keys) {
+  static_assert(
+      requires { spec.parts(); }, "attn: policies go in a spec, as in attn::spec().mask(my_mask)");
   const auto source = make_source(operation, options, keys...);
   using Source = std::remove_const_t<decltype(source)>;
   static_assert(Element<typename Q::Value>, "attn: q must hold float, attn::bf16, attn::f16 or double");
