@@ -307,5 +307,7 @@ TEST_CASE("the default model has the configuration that its authors publish" *
   if (!folder) return;
   const attn::lab::ModelConfig config = attn::lab::read_config(*folder);
   CHECK(std::vector{config.layers, config.heads, config.kv_heads} == std::vector<std::int64_t>{30, 9, 3});
-  CHECK(config.rope == attn::lab::RopeConfig{64, 100000.0, std::nullopt});
+  REQUIRE(config.rope.has_value());
+  CHECK(config.rope->rope().frequencies() ==
+        attn::position::Rope{{.dim = 64, .base = 100000.0}}.frequencies());
 }
