@@ -40,10 +40,11 @@ def flags_by_source(build: Path) -> dict[Path, tuple[str, ...]]:
     return found
 
 
-def borrowed_flags(source: Path, flags: dict[Path, tuple[str, ...]]) -> tuple[str, ...]:
-    """For a file without a command of its own: the longest one in the nearest folder that has any."""
-    folder = next(folder for folder in source.parents if any(other.parent == folder for other in flags))
-    return max((flags[other] for other in flags if other.parent == folder), key=len)
+def stand_in(source: Path, flags: dict[Path, tuple[str, ...]]) -> Path:
+    """For a file without a command of its own: the .cpp file with the longest one in the nearest folder."""
+    built = [other for other in flags if other.suffix == ".cpp"]
+    folder = next(folder for folder in source.parents if any(other.parent == folder for other in built))
+    return max((other for other in built if other.parent == folder), key=lambda other: len(flags[other]))
 
 
 def units_of(sources: list[Path], build: Path) -> list[Unit]:
@@ -52,10 +53,12 @@ def units_of(sources: list[Path], build: Path) -> list[Unit]:
     for source in sorted(sources):
         if source.suffix == ".cu" and source not in flags:
             continue
-        own = flags.get(source) or borrowed_flags(source, flags)
+        text = source.read_text()
+        built = source if source in flags else stand_in(source, flags)
         # clang-tidy checks conditionals in the main file alone, and a header is configured only once.
-        alone = re.search(r"^#if|^#define.*^#include", source.read_text(), re.MULTILINE | re.DOTALL)
-        units.setdefault((source if alone else source.parent, own), Unit(own, [])).sources.append(source)
+        alone = re.search(r"^#if|^#define.*^#include", text, re.MULTILINE | re.DOTALL)
+        group = source if alone else (source if "TEST_CASE" in text else built).parent
+        units.setdefault((group, flags[built]), Unit(flags[built], [])).sources.append(source)
     return sorted(units.values(), key=lambda unit: -sum(source.stat().st_size for source in unit.sources))
 
 
@@ -89,7 +92,7 @@ def check(tidy: str, joined: Path, unit: Unit) -> tuple[bool, str]:
         main_file = joined
         joined.write_text("".join(included(source, index) for index, source in enumerate(unit.sources)))
     # The compiler's warnings are the build's job.
-    flags = ["-x", "c++", *unit.flags, f"-iquote{unit.sources[0].parent}", "-w"]
+    flags = ["-x", "c++", *unit.flags, *(f"-iquote{source.parent}" for source in unit.sources), "-w"]
     command = [tidy, "--quiet", "--config-file=.clang-tidy", str(main_file), "--", *flags]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
     output = re.sub(r".* generated\.\n", "", result.stdout)

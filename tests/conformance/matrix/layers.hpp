@@ -19,8 +19,8 @@ class Run {
 
  public:
   /// Unless `cached`, a step is the last rows of an uncached pass over all the tokens so far.
-  Run(const B& backend, const Case& chosen, bool cached)
-      : backend_(backend), case_(chosen), cached_(cached) {}
+  Run(B backend, const Case& chosen, bool cached)
+      : backend_(std::move(backend)), case_(chosen), cached_(cached) {}
 
   attn::Tensor<double> outputs() {
     namespace heads = attn::heads;
