@@ -331,7 +331,7 @@ TEST_CASE("impossible parameters of masks are refused by name") {
   refuses([] { mask::Documents::from_lengths({3, -1}); }, {"mask::Documents", "length is -1"});
   refuses([] { mask::Documents::from_lengths({INT32_MAX, 1}); }, {"mask::Documents", "length is 1"});
   refuses([] { mask::Documents::from_ids(Tensor<int>({1, 2, 3})); }, {"mask::Documents", "ids is [1, 2, 3]"});
-  refuses([] { mask::Padding::right({}); }, {"mask::Padding", "lengths is empty"});
+  refuses([] { mask::Padding::right(std::vector<int>{}); }, {"mask::Padding", "lengths is empty"});
   refuses([] { mask::Padding::left({9}, 8); }, {"mask::Padding", "length is 9", "0 to 8"});
   refuses([] { mask::Padding::from_table({1, 2}); }, {"mask::Padding", "table is 2", "0 to 1"});
   refuses([] { mask::BlockSparse(Tensor<bool>({2, 3}), 4); }, {"mask::BlockSparse", "layout is [2, 3]"});

@@ -43,6 +43,35 @@ attn::Tensor<float> decode_last(const S& spec, const attn::Tensor<float>& q, con
   return attn::attend(kExact, spec, q.view().slice(2, last, 1), cache).out;
 }
 
+/// Its angles end with its table.
+struct ListedTurn {
+  std::vector<double> by_position;
+
+  attn::Pairing pairing() const { return {.dim = 2}; }
+  double angle(int /*pair*/, int position) const {
+    return by_position.at(static_cast<std::size_t>(position));
+  }
+};
+
+/// Lends a table that it fills for the call, and then spoils.
+struct KeyRamp {
+  struct Bound {
+    const float* table;
+
+    float operator()(float score, attn::Site s) const { return score + table[s.k_index]; }
+  };
+
+  float operator()(float score, attn::Site /*site*/) const { return score; }
+
+  template <class B>
+  Bound bind(const B& backend, const attn::Problem& /*problem*/) const {
+    std::vector<float> table{3};
+    const Bound bound{attn::lend(backend, table)};
+    table[0] = kNan;
+    return bound;
+  }
+};
+
 struct KeyChannel {
   bool unrotated;
 
@@ -68,11 +97,14 @@ TEST_CASE("YaRN and LongRoPE have their attention factors, and the options overr
   CHECK(rope_128(kYarn).attention_factor() == about(1.13863));
   CHECK(rope_128(kYarn).mla_scale_factor() == 1);
   CHECK(rope_128(long_rope(64, 4096)).attention_factor() == about(1.08012));
+  CHECK(rope_128(long_rope(64, 4096).at_length(8192)).attention_factor() == about(1.08012));
   CHECK(Rope({.dim = 128, .attention_factor = 2}, kYarn).attention_factor() == 2);
   const Rope deepseek =
       rope_128(position::Yarn{.factor = 40, .trained_length = 4096, .mscale = 1, .mscale_all_dim = 1});
   CHECK(deepseek.attention_factor() == 1);
   CHECK(deepseek.mla_scale_factor() / std::sqrt(192) == about(0.1352338));
+  CHECK(position::SectionedRope(deepseek, Coordinates::multimodal({})).mla_scale_factor() ==
+        deepseek.mla_scale_factor());
 }
 
 TEST_CASE("YaRN rounds the ends of its ramp only when it truncates") {
@@ -183,6 +215,26 @@ TEST_CASE("a cache tells rotations apart by their factor and their groups") {
   refuses(Rope{{.dim = 4}}, Rope{{.dim = 4, .attention_factor = 2}});
   refuses(Rope{{.dim = 4}}, Rope{{.dim = 4}, position::DynamicNtk{2, 8}});
   refuses(position::GroupedRope{{.dim = 4}, 1}, position::GroupedRope{{.dim = 4}, 2});
+}
+
+TEST_CASE("a cache asks a rotation about its own positions alone, the latest among them") {
+  const auto k = noise({1, 1, 2, 2}, 1);
+  const auto spec = attn::spec().position(ListedTurn{{0, 1, 2, 3}});
+  attn::DenseCache<float> cache;
+  cache.append(kExact, spec, k, k);
+  cache.append(kExact, spec, k, k);
+  const auto longer = attn::spec().position(ListedTurn{{0, 1, 2, 3, 9}});
+  CHECK(same_bits(attn::attend(kExact, longer, k, cache).out, attn::attend(kExact, spec, k, cache).out));
+  check_error_line<attn::ArgumentError>(
+      [&] {
+        attn::attend(kExact, attn::spec().position(ListedTurn{{0, 1, 2, 4}}), k, cache);
+      },
+      {"another"});
+}
+
+TEST_CASE("a table that bind fills is kept for the call") {
+  const attn::Tensor<float> x({1, 1, 1, 2});
+  CHECK(attn::attend(kExact, attn::spec().position(KeyRamp{}), x, x, x).lse(0, 0, 0) == 3);
 }
 
 TEST_CASE("scorers see keys with and without the attention factor, however the cache stores them") {

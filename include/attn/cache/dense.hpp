@@ -87,7 +87,7 @@ class DenseCache {
     if (!now_.rows.given())
       detail::fail<ArgumentError>("cache: it is new and has no shape; expected an append first");
     return {{.keys = keys(), .values = values(), .positions = {positions()}},
-            {now_.is_rotated ? now_.rotation : 0, needs().within_cache},
+            {now_.is_rotated ? now_.rotation : 0, needs().within_cache, now_.probed},
             static_cast<std::int32_t>(seen())};
   }
 
@@ -121,7 +121,7 @@ class DenseCache {
     detail::checked_start("move_to", "position", position, seen() - first_position());
     const auto offset = static_cast<std::int32_t>(position - first_position());
     if (now_.rows.given())
-      detail::check_same_rotation("move_to", now_.rotation, detail::fingerprint(rotation));
+      detail::check_same_rotation("move_to", now_.rotation, detail::fingerprint(rotation, now_.probed));
     follow(backend);
     State next = now_;
     if (size() > 0 && offset != 0) {
@@ -134,6 +134,7 @@ class DenseCache {
     next.first_position = position;
     next.seen += offset;
     next.observed += offset;
+    if (now_.rows.given()) remember(rotation, next);
     now_ = std::move(next);
   }
 
@@ -239,7 +240,8 @@ class DenseCache {
     std::int64_t first_position = 0;
     std::int64_t seen = 0;
     std::int64_t observed = 0;   ///< `seen` at the last `observe`
-    std::uint64_t rotation = 0;  ///< the fingerprint of the first append's
+    std::uint64_t rotation = 0;  ///< the fingerprint of the one that it was filled under
+    std::int32_t probed = -1;    ///< the last position that the fingerprint asked about
     std::int64_t settled_budget = 0;
     bool is_rotated = false;
   };
@@ -252,6 +254,13 @@ class DenseCache {
     hand_over(now_.rows, now_.mass, now_.state, now_.queries);
   }
 
+  /// Takes the rotation's fingerprint at the last position that it sees of this state.
+  template <class R>
+  static void remember(const R& rotation, State& state) {
+    state.probed = static_cast<std::int32_t>((state.needs.within_cache ? state.rows.size() : state.seen) - 1);
+    state.rotation = detail::fingerprint(rotation, state.probed);
+  }
+
   template <class B, class R>
   void append_rows(const B& backend, const R& rotation, View<const T, Space> k, View<const T, Space> v,
                    std::int64_t value_dim) {
@@ -259,9 +268,8 @@ class DenseCache {
     const std::int64_t tokens = k.extent(2);
     const std::int32_t first = detail::checked_start("append", "the next position", seen(), tokens);
     State next = now_;
-    next.rotation = detail::fingerprint(rotation);
     if (now_.rows.given()) {
-      detail::check_same_rotation("append", now_.rotation, next.rotation);
+      detail::check_same_rotation("append", now_.rotation, detail::fingerprint(rotation, now_.probed));
     } else {
       next.is_rotated = !needs().within_cache && !detail::follows_length(rotation);
     }
@@ -273,6 +281,7 @@ class DenseCache {
     if (next.is_rotated)
       detail::rotate_tensor(backend, rotation, next.rows.last_keys(tokens), {.first = first});
     next.seen += tokens;
+    remember(rotation, next);
     const Shape per_token{k.extent(0), k.extent(1), next.rows.size()};
     if (needs().mass) next.mass = now_.mass.extended(backend, size(), per_token);
     if (needs().state) next.state = now_.state.extended(backend, size(), per_token);

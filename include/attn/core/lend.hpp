@@ -78,9 +78,9 @@ auto lender([[maybe_unused]] const B& backend) {
 
 }  // namespace detail
 
-/// For a policy's `bind`: where this call's kernels can read a contiguous table in host memory. On the host
-/// that is the table itself. A device gets a copy at each call, so keep a large table in a device tensor. A
-/// temporary is kept until the call ends.
+/// For a policy's `bind`: where this call's kernels can read a contiguous table in host memory. A device gets
+/// a copy at each call, so keep a large table in a device tensor. The host borrows a const table, such as a
+/// member, which must outlive the call. It keeps any other, such as one that `bind` has just filled.
 template <class B, class Table>
 auto lend([[maybe_unused]] const B& backend, Table&& table) {
   using T = std::remove_cvref_t<decltype(*std::data(table))>;
@@ -88,10 +88,12 @@ auto lend([[maybe_unused]] const B& backend, Table&& table) {
   if constexpr (!std::same_as<typename B::Space, Host>) {
     const auto bytes = static_cast<std::int64_t>(std::size(table) * sizeof(T));
     return static_cast<const T*>(backend.copy_of(std::data(table), bytes));
-  } else if constexpr (std::is_lvalue_reference_v<Table>) {
+  } else if constexpr (!std::is_lvalue_reference_v<Table>) {
+    return static_cast<const T*>(std::data(backend.keep(std::forward<Table>(table))));
+  } else if constexpr (std::is_const_v<std::remove_reference_t<Table>>) {
     return static_cast<const T*>(std::data(table));
   } else {
-    return static_cast<const T*>(std::data(backend.keep(std::forward<Table>(table))));
+    return backend.keep(std::vector<T>(std::data(table), std::data(table) + std::size(table))).data();
   }
 }
 

@@ -8,6 +8,7 @@
 #include "attn/core/lend.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/random.hpp"
+#include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
 
 namespace attn {
@@ -47,7 +48,9 @@ concept TurnsOnceBound = requires(const R& rotation, const HostLender& backend, 
 /// - `double attention_factor() const` multiplies the turned pairs of both Q and K.
 /// - `bool follows_length() const` says that `bind` reads `Problem::length`. Caches then keep keys unrotated.
 /// - `std::uint64_t fingerprint() const` lets a cache tell this rotation from others. Without it, a cache
-///   asks for the angles at positions 1 and 1,000,003. With it, only what `bind` returns needs `angle`.
+///   compares the first head's angles at position 1 and at its last one. With it, only what `bind` returns
+///   needs `angle`.
+/// - `double mla_scale_factor() const` multiplies the default scale of latent attention.
 template <class R>
 concept Rotation = requires(const R& rotation) {
   { rotation.pairing() } -> std::same_as<Pairing>;
@@ -91,9 +94,23 @@ bool follows_length(const R& rotation) {
     return rotation.follows_length();
   } else {
     static_assert(
-        !requires(R & changeable) { changeable.follows_length(); },
-        "attn: a rotation's follows_length() must be const");
+        !requires(R & changeable) { changeable.follows_length; } &&
+            !requires(R & changeable) { changeable.follows_length(); },
+        "attn: a rotation's follows_length must be `bool follows_length() const`; mind the const");
     return false;
+  }
+}
+
+template <class R>
+double mla_scale_factor_of(const R& rotation) {
+  if constexpr (requires { rotation.mla_scale_factor(); }) {
+    return rotation.mla_scale_factor();
+  } else {
+    static_assert(
+        !requires(R & changeable) { changeable.mla_scale_factor; } &&
+            !requires(R & changeable) { changeable.mla_scale_factor(); },
+        "attn: a rotation's mla_scale_factor must be `double mla_scale_factor() const`; mind the const");
+    return 1;
   }
 }
 
@@ -101,9 +118,10 @@ inline std::uint64_t fold_in(std::uint64_t print, double value) {
   return hash(print, detail::bit_cast<std::uint64_t>(value));
 }
 
-/// Tells rotations apart by what they do, so that a user's own needs no identity of its own. 0 for none.
+/// Tells rotations apart by what they do, so that a user's own needs no identity of its own. 0 for none. It
+/// asks about no position after `last`, where a rotation's table may end.
 template <class R>
-std::uint64_t fingerprint(const R& rotation) {
+std::uint64_t fingerprint(const R& rotation, std::int32_t last = 1) {
   const Pairing pairing = rotation.pairing();
   if (pairing.dim == 0) return 0;
   std::uint64_t print = fold_in(hash(pairing.dim, pairing.interleaved, follows_length(rotation)),
@@ -111,8 +129,11 @@ std::uint64_t fingerprint(const R& rotation) {
   if constexpr (requires { rotation.fingerprint(); }) {
     print = hash(print, static_cast<std::uint64_t>(rotation.fingerprint()));
   } else {
-    for (std::int32_t pair = 0; pair < pairing.dim / 2; ++pair) {
-      for (const std::int32_t position : {1, 1000003}) {
+    static_assert(
+        !requires(R & changeable) { changeable.fingerprint(); },
+        "attn: a rotation's fingerprint() must be const");
+    for (std::int32_t pair = 0; last >= 0 && pair < pairing.dim / 2; ++pair) {
+      for (const std::int32_t position : {smaller(1, last), last}) {
         print = fold_in(print, angle_of(rotation, pair, {.position = position}));
       }
     }

@@ -88,6 +88,8 @@ class [[nodiscard]] Spec {
     if constexpr (sizeof...(Others) > 0) {
       return position(std::move(encoder)).position(std::move(others)...);
     } else if constexpr (std::derived_from<Encoder, detail::NoRotation>) {
+      static_assert(std::same_as<R, detail::NoRotation> && std::same_as<B, detail::NoModifier>,
+                    "attn: NoPe does not remove a spec's position encoders; .without_position() does");
       return *this;
     } else if constexpr (Rotation<Encoder>) {
       static_assert(std::same_as<R, detail::NoRotation>,
@@ -95,6 +97,7 @@ class [[nodiscard]] Spec {
       return with(std::move(encoder), parts_.mask, parts_.score, parts_.bias);
     } else {
       detail::diagnose_bias<Encoder>();
+      static_assert(!detail::kRevealsKeys<Encoder>, "attn: .position() got SoftCap, which goes in .score()");
       return with(parts_.rotation, parts_.mask, parts_.score,
                   detail::Chain<B, Encoder>{parts_.bias, std::move(encoder)});
     }

@@ -36,7 +36,7 @@ struct MlaOptions {
 /// size does not enter it.
 class Mla {
  public:
-  explicit Mla(const MlaOptions& options) : options_(options) {
+  explicit Mla(const MlaOptions& options = {}) : options_(options) {
     detail::check_head_size("heads", heads());
     detail::check_head_size("q_rank", q_rank(), 0);
     detail::check_rope_dim(rope_dim(), detail::kMaxHeadDim - 1);

@@ -31,7 +31,7 @@ class AnyLayer {
   virtual std::shared_ptr<const AnyLayer> with_weights_of(const StoredLayer<B>& other) const = 0;
 
   // What eviction asks of a spec. See `SpecForEviction`.
-  virtual std::uint64_t fingerprint() const = 0;
+  virtual std::uint64_t fingerprint(std::int32_t last) const = 0;
   virtual AngleTable<Space> angles(const Cache& cache, const Problem& problem,
                                    Tensor<double, Space>& holder) const = 0;
   virtual Result<float, Space> attend(View<const float, Space> q, const Cache& cache) const = 0;
@@ -62,7 +62,9 @@ class LayerWith final : public AnyLayer<B> {
     return std::make_shared<LayerWith>(other, layer_.spec());
   }
 
-  std::uint64_t fingerprint() const override { return attn::detail::fingerprint(rotation()); }
+  std::uint64_t fingerprint(std::int32_t last) const override {
+    return attn::detail::fingerprint(rotation(), last);
+  }
 
   AngleTable<Space> angles(const Cache& cache, const Problem& problem,
                            Tensor<double, Space>& holder) const override {

@@ -14,7 +14,7 @@ namespace attn::lab::detail {
 
 /// A layer's rotation, which binds to an `AngleTable`.
 struct ErasedRotation {
-  std::uint64_t print;
+  std::function<std::uint64_t(std::int32_t last)> print;
   std::function<std::any(const Problem&)> tabulate;
 
   template <class B>
@@ -36,9 +36,11 @@ class SpecForEviction {
   };
 
   SpecForEviction(const AnyLayer<B>& layer, const Cache& cache)
-      : layer_(layer), parts_{{layer.fingerprint(), [this, &cache](const Problem& problem) {
-                                 return std::any(layer_.angles(cache, problem, angles_));
-                               }}} {}
+      : layer_(layer),
+        parts_{{[&layer](std::int32_t last) { return layer.fingerprint(last); },
+                [this, &cache](const Problem& problem) {
+                  return std::any(layer_.angles(cache, problem, angles_));
+                }}} {}
 
   SpecForEviction(const SpecForEviction&) = delete;
   SpecForEviction& operator=(const SpecForEviction&) = delete;
@@ -69,8 +71,8 @@ namespace attn::detail {
 
 /// A cache knows the rotation that filled it, not the stand-in.
 template <>
-inline std::uint64_t fingerprint(const lab::detail::ErasedRotation& rotation) {
-  return rotation.print;
+inline std::uint64_t fingerprint(const lab::detail::ErasedRotation& rotation, std::int32_t last) {
+  return rotation.print(last);
 }
 
 }  // namespace attn::detail

@@ -56,12 +56,7 @@ class MlaSteps {
 
   template <class R>
   double default_scale(const R& rotation) const {
-    const double plain = 1 / std::sqrt(static_cast<double>(heads_.dim()));
-    if constexpr (requires { rotation.mla_scale_factor(); }) {
-      return rotation.mla_scale_factor() * plain;
-    } else {
-      return plain;
-    }
+    return mla_scale_factor_of(rotation) / std::sqrt(static_cast<double>(heads_.dim()));
   }
 
   template <class B>

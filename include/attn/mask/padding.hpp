@@ -42,9 +42,9 @@ namespace mask {
 class Padding : public detail::RunMask<detail::PaddingView> {
  public:
   /// Each sequence's first `lengths[b]` tokens are real.
-  static Padding right(const std::vector<std::int64_t>& lengths) {
+  static Padding right(const detail::IntegerRows& lengths) {
     std::vector<detail::LabelRuns> sequences;
-    for (const std::int64_t length : not_empty(lengths)) {
+    for (const std::int64_t length : one_row(lengths)) {
       sequences.emplace_back().from(0, 0);
       sequences.back().from(detail::mask_parameter(kName, "length", length, 0), detail::kNoLabel);
     }
@@ -52,10 +52,10 @@ class Padding : public detail::RunMask<detail::PaddingView> {
   }
 
   /// The last `lengths[b]` of `padded_length` tokens are real, and so are all that decoding adds.
-  static Padding left(const std::vector<std::int64_t>& lengths, std::int64_t padded_length) {
+  static Padding left(const detail::IntegerRows& lengths, std::int64_t padded_length) {
     const std::int32_t end = detail::mask_parameter(kName, "padded_length", padded_length, 0);
     std::vector<detail::LabelRuns> sequences;
-    for (const std::int64_t length : not_empty(lengths)) {
+    for (const std::int64_t length : one_row(lengths)) {
       sequences.emplace_back().from(end - detail::mask_parameter(kName, "length", length, 0, end), 0);
     }
     return {sequences, INT64_MAX};
@@ -86,9 +86,13 @@ class Padding : public detail::RunMask<detail::PaddingView> {
   Padding(const std::vector<detail::LabelRuns>& sequences, std::int64_t length)
       : RunMask(kName, sequences, length) {}
 
-  static const std::vector<std::int64_t>& not_empty(const std::vector<std::int64_t>& lengths) {
-    if (lengths.empty()) detail::fail<ShapeError>(kName, ": lengths is empty; expected one per sequence");
-    return lengths;
+  static const std::vector<std::int64_t>& one_row(const detail::IntegerRows& lengths) {
+    const auto& rows = lengths.checked(kName, "lengths");
+    if (rows.size() > 1 || rows[0].empty()) {
+      detail::fail<ShapeError>(kName, ": lengths is ", rows.size() > 1 ? "several rows" : "empty",
+                               "; expected one number per sequence");
+    }
+    return rows[0];
   }
 };
 

@@ -90,8 +90,12 @@ void attend_into(const B& backend, const S& spec, const Q& q, const X& cache,
 /// this many threads. `keys` is k and v, a cache, or a tile source.
 template <Backend B, class S, TensorLike Q, class... Keys>
 std::int64_t workspace_bytes(const B& backend, const S& spec, const Q& q, const Keys&... keys) {
+  detail::OptionsFor<B> options;
+  // A tile source does not tell its length, which some rotations demand and no size depends on.
+  const auto source = detail::make_source("workspace_bytes", options, keys...);
+  if (!detail::length_of(source, 0)) options.length = detail::larger<std::int64_t>(source.shape().keys, 1);
   return backend.workspace_bytes(
-      detail::prepare("workspace_bytes", detail::lender(backend), spec, {}, q, keys...));
+      detail::prepare("workspace_bytes", detail::lender(backend), spec, options, q, keys...));
 }
 
 }  // namespace attn

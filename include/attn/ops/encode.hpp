@@ -65,7 +65,8 @@ void rotate_tensor(const B& backend, const R& rotation, View<T, Space> x, Positi
 
 }  // namespace detail
 
-/// A rotated copy of [batch, heads, tokens, dim], whose tokens sit at `first_position` and onwards.
+/// A rotated copy of [batch, heads, tokens, dim], whose tokens sit at `first_position` and onwards. A
+/// rotation that reads `RotarySite::kv_head` gets the head of `x`, even if those are query heads.
 template <Backend B, Rotation R, TensorLike X>
 auto encode(const B& backend, const R& rotation, const X& x, std::int64_t first_position = 0) {
   detail::check_four_axes("encode", "x", x.shape());

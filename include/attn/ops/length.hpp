@@ -87,11 +87,12 @@ std::int64_t checked_length(const char* operation, std::int64_t batch, const Mea
     fail<ArgumentError>(
         operation,
         ": the rotation follows the sequence's length, which the host cannot read from device "
-        "tables or a tile source; expected Options::length, or Rope::at_length");
+        "tables or a tile source; expected Rope::at_length, or Options::length where a call has options");
   }
   if (is_followed && least < most) {
-    fail<ArgumentError>(operation, ": the rotation follows the sequence's length, and the batch has lengths ",
-                        least, " to ", most, "; expected one length, Options::length or Rope::at_length");
+    fail<ArgumentError>(
+        operation, ": the rotation follows the sequence's length, and the batch has lengths ", least, " to ",
+        most, "; expected one length, Rope::at_length, or Options::length where a call has options");
   }
   return is_known ? most : 0;
 }

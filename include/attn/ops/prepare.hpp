@@ -125,7 +125,9 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
   const Pairing pairing = parts.rotation.pairing();
   check_pairing(operation, pairing, problem.dim);
   const KeyEncoding encoding = key_encoding(source);
-  if (encoding.rotation != 0) check_same_rotation(operation, encoding.rotation, fingerprint(parts.rotation));
+  if (encoding.rotation != 0) {
+    check_same_rotation(operation, encoding.rotation, fingerprint(parts.rotation, encoding.probed));
+  }
   const bool q_at_end = !options.q_start && !options.q_positions.given();
   if (encoding.within_cache && !q_at_end) {
     fail<ArgumentError>(operation,

@@ -8,7 +8,29 @@
 #include "attn/core/error.hpp"
 #include "attn/position/rope_pair.hpp"
 
-namespace attn::position {
+namespace attn {
+
+namespace detail {
+
+struct DividedPairs {
+  const char* name;
+  std::vector<double> divisors;
+  double magnitude;
+
+  double attention_factor() const { return magnitude; }
+
+  double operator()(const position::RopePair& pair) const {
+    if (divisors.size() != static_cast<std::size_t>(pair.dim / 2)) {
+      fail<ArgumentError>("position::LongRope: ", name, " has ", divisors.size(),
+                          " entries; expected one for each of the ", pair.dim / 2, " pairs");
+    }
+    return pair.frequency / divisors[static_cast<std::size_t>(pair.index)];
+  }
+};
+
+}  // namespace detail
+
+namespace position {
 
 /// LongRoPE, a scaling for `Rope`: each pair has its own divisor, from one list up to the trained length and
 /// from another beyond it.
@@ -24,12 +46,13 @@ struct LongRope {
   double factor = 1.0;  ///< sets the attention factor alone
   std::int64_t trained_length = 0;
 
+  /// The scaling for one length of the sequence.
   auto at_length(std::int64_t length) const {
-    return [this, length](const RopePair& pair) {
-      const double within = divisor("short_factors", short_factors, pair);
-      const double beyond = divisor("long_factors", long_factors, pair);
-      return pair.frequency / (length > trained_length ? beyond : within);
-    };
+    check("short_factors", short_factors);
+    check("long_factors", long_factors);
+    const bool is_long = length > trained_length;
+    return detail::DividedPairs{is_long ? "long_factors" : "short_factors",
+                                is_long ? long_factors : short_factors, attention_factor()};
   }
 
   double attention_factor() const {
@@ -42,18 +65,18 @@ struct LongRope {
   }
 
  private:
-  static double divisor(const char* name, const std::vector<double>& list, const RopePair& pair) {
-    if (list.size() != static_cast<std::size_t>(pair.dim / 2)) {
-      detail::fail<ArgumentError>("position::LongRope: ", name, " has ", list.size(),
-                                  " entries; expected one for each of the ", pair.dim / 2, " pairs");
+  void check(const char* name, const std::vector<double>& list) const {
+    if (list.size() != short_factors.size()) {
+      detail::fail<ArgumentError>("position::LongRope: ", name, " has ", list.size(), " entries; expected ",
+                                  short_factors.size(), ", as short_factors has");
     }
-    const double entry = list[static_cast<std::size_t>(pair.index)];
-    if (!std::isfinite(entry) || entry <= 0) {
+    for (const double entry : list) {
+      if (std::isfinite(entry) && entry > 0) continue;
       detail::fail<ArgumentError>("position::LongRope: ", name, " holds ", entry,
                                   "; expected finite numbers above 0");
     }
-    return entry;
   }
 };
 
-}  // namespace attn::position
+}  // namespace position
+}  // namespace attn

@@ -36,6 +36,7 @@ class MultiAxisRope {
  public:
   Pairing pairing() const { return rope_.pairing(); }
   double attention_factor() const { return rope_.attention_factor(); }
+  double mla_scale_factor() const { return rope_.mla_scale_factor(); }
 
   /// Each pair's radians per unit of its axis, and which axis that is.
   const std::vector<double>& frequencies() const { return rope_.frequencies(); }

@@ -18,6 +18,13 @@ namespace attn {
 
 namespace detail {
 
+/// A function of an int or a float. Braces allow no narrowing, and match no template.
+template <class F>
+concept NarrowsDouble = requires(const F& function) {
+  function({0});
+}
+&&!requires(const F& function, double x) { function({x}); };
+
 struct RopeView {
   Pairing pairs;
   const double* frequencies;
@@ -56,8 +63,8 @@ class Rope final {
   explicit Rope(const RopeOptions& options) : Rope(options, [](double frequency) { return frequency; }) {}
 
   /// `scaling`, such as `Yarn`, gives each pair its frequency: from the plain one as a `double`, or from a
-  /// `RopePair`. One with `at_length(n)` gives such a function for each length of the sequence. It may also
-  /// have an `attention_factor()`.
+  /// `RopePair`; an `auto` parameter gets the `double`. One with `at_length(n)` gives such a function for
+  /// each length of the sequence. It may also have an `attention_factor()`.
   template <class Scaling>
   Rope(const RopeOptions& options, const Scaling& scaling) : pairing_(checked_pairing(options)) {
     if constexpr (requires { scaling.at_length(std::int64_t{}); }) {
@@ -66,6 +73,9 @@ class Rope final {
       };
       frequencies_ = for_length_(1);
     } else {
+      static_assert(
+          !requires(Scaling & changeable) { changeable.at_length(1); },
+          "attn: a scaling's at_length() must be const");
       frequencies_ = scaled(options, scaling);
     }
     attention_factor_ = options.attention_factor.value_or(detail::attention_factor_of(scaling));
@@ -73,7 +83,7 @@ class Rope final {
       detail::fail<ArgumentError>("position::Rope: attention_factor is ", attention_factor_,
                                   "; expected a finite number above 0");
     }
-    if constexpr (requires { scaling.mla_scale_factor(); }) mla_scale_factor_ = scaling.mla_scale_factor();
+    mla_scale_factor_ = detail::mla_scale_factor_of(scaling);
   }
 
   Pairing pairing() const { return pairing_; }
@@ -128,6 +138,9 @@ class Rope final {
     for (std::int32_t i = 0; i < dim / 2; ++i) {
       const RopePair pair{i, dim, options.base, std::pow(options.base, -2.0 * i / dim)};
       if constexpr (std::is_invocable_r_v<double, const Scaling&, double>) {
+        static_assert(!detail::NarrowsDouble<Scaling>,
+                      "attn: a scaling takes the frequency as a double; for the pair's index, take an "
+                      "attn::position::RopePair");
         frequencies.push_back(scaling(pair.frequency));
       } else {
         static_assert(std::is_invocable_r_v<double, const Scaling&, RopePair>,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <initializer_list>
 #include <utility>
 #include <vector>
@@ -33,6 +34,10 @@ class Sinks {
   }
 
   Sinks(std::initializer_list<double> logits) : Sinks(std::vector<double>(logits)) {}
+
+  template <std::same_as<float> Single>
+  explicit Sinks(const std::vector<Single>& logits)
+      : Sinks(std::vector<double>(logits.begin(), logits.end())) {}
 
   /// From [heads] in host memory.
   template <TensorLike X>

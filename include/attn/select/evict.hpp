@@ -87,7 +87,8 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
   const SourceShape shape = source.shape();
   const auto& rotation = spec.parts().rotation;
   if (source.encoding.rotation != 0) {
-    detail::check_same_rotation("evict", source.encoding.rotation, detail::fingerprint(rotation));
+    detail::check_same_rotation("evict", source.encoding.rotation,
+                                detail::fingerprint(rotation, source.encoding.probed));
   }
   const std::int64_t end = source.encoding.within_cache ? cache.size() : cache.seen();
   const Problem problem{shape.batch, shape.kv_heads, shape.kv_heads,  0,
