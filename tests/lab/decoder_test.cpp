@@ -269,7 +269,7 @@ TEST_CASE("an eviction row is the KL after eviction, worked out here step by ste
   }
 }
 
-TEST_CASE_TEMPLATE("a scaled model read in chunks gives transformers' single pass", B, attn::Cpu,
+TEST_CASE_TEMPLATE("a scaled model's long text gives transformers' single pass", B, attn::Cpu,
                    attn::Reference, attn::Cuda) {
   const auto expected = answers("scaled");
   const Ids ids = read_ids(expected, "ids");
@@ -486,6 +486,33 @@ TEST_CASE("a comparison is worked out here from both models' whole logits") {
   check_error_line<attn::ArgumentError>([&] { return lab::compare(model, changed, Ids{1}); }, {"1 tokens"});
   check_error_line<attn::ArgumentError>([&] { return lab::compare(model, changed, ids, {.bins = 0}); },
                                         {"bins is 0"});
+}
+
+TEST_CASE("a mask or bias that reads indices, looks ahead or has the text's size sees the text in one call") {
+  const lab::Decoder model(attn::Reference{}, fixture("llama"));
+  const Ids text = read_ids(answers("scaled"), "ids");
+  const auto ids = std::span(text).first(530);
+  const auto with = [&](const auto& mask) {
+    auto changed = model;
+    changed.replace(0, model.spec(0).without_mask().mask(mask));
+    return changed;
+  };
+  const auto top_left = with(attn::mask::CausalTopLeft{});
+  CHECK(lab::compare(model, top_left, ids).kl == 0);
+  auto cache = model.cache();
+  const auto logits = logits_of(model, ids);
+  CHECK(max_gap(lab::prefill(top_left, ids, cache), logits.view().slice(0, 529, 1)) <= 2e-5);
+
+  // Only a first token that sees the last can be changed by it.
+  const auto prefix = with(attn::mask::Prefix{530});
+  Ids other(ids.begin(), ids.end());
+  other.back() = other.back() == 1 ? 2 : 1;
+  CHECK(lab::token_losses(prefix, ids).front() != lab::token_losses(prefix, other).front());
+
+  const attn::Tensor<float> zeros({530, 530});
+  auto biased = model;
+  biased.replace(0, model.spec(0).score(attn::score::Bias{zeros}));
+  CHECK(lab::compare(model, biased, ids).kl <= 1e-9);
 }
 
 TEST_CASE("a comparison becomes a table, CSV, JSON and a plot") {

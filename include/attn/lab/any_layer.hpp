@@ -6,7 +6,6 @@
 
 #include "attn/cache/dense.hpp"
 #include "attn/lab/angle_table.hpp"
-#include "attn/lab/at_least_length.hpp"
 #include "attn/lab/model_spec.hpp"
 #include "attn/layer/attention.hpp"
 
@@ -25,8 +24,7 @@ class AnyLayer {
 
   virtual ~AnyLayer() = default;
 
-  /// The layer's own call. A rotation that follows the length is told of at least `text_length` tokens.
-  virtual Floats read(const Floats& x, Cache& cache, std::int64_t text_length) const = 0;
+  virtual Floats read(const Floats& x, Cache& cache) const = 0;
 
   virtual std::shared_ptr<const AnyLayer> with_weights_of(const StoredLayer<B>& other) const = 0;
 
@@ -47,16 +45,7 @@ class LayerWith final : public AnyLayer<B> {
  public:
   LayerWith(const StoredLayer<B>& weights, S spec) : layer_(weights.with_spec(std::move(spec))) {}
 
-  Floats read(const Floats& x, Cache& cache, std::int64_t text_length) const override {
-    if constexpr (requires { rotation().follows_length(); }) {
-      // A cache that renumbers its tokens has a length of its own.
-      if (rotation().follows_length() && text_length > cache.seen() + x.extent(1) &&
-          !cache.needs().within_cache) {
-        return layer_.with_spec(at_least_length(layer_.spec(), text_length))(x, cache);
-      }
-    }
-    return layer_(x, cache);
-  }
+  Floats read(const Floats& x, Cache& cache) const override { return layer_(x, cache); }
 
   std::shared_ptr<const AnyLayer<B>> with_weights_of(const StoredLayer<B>& other) const override {
     return std::make_shared<LayerWith>(other, layer_.spec());

@@ -21,22 +21,30 @@ struct CompareOptions {
 
 namespace detail {
 
-/// One model's way through a text: its cache, its losses so far, and the time that it has taken.
+/// A first call starts threads and loads kernels, which neither model should pay for. It takes the
+/// checkpoint's own specs, as a replaced one may hold a table of the whole text's size.
+template <class B>
+void warm_up(Decoder<B> model, std::span<const std::int32_t> ids) {
+  model.replace_all([](const ModelSpec& spec) { return spec; });
+  auto scratch = model.cache();
+  model(ids.first(2), scratch);
+}
+
+/// One model's way through a text: its losses so far, and the time that it has taken.
 template <class B>
 class Reading {
+  using Clock = std::chrono::steady_clock;
+
  public:
-  Reading(const Decoder<B>& model, std::span<const std::int32_t> ids)
-      : model_(model), ids_(ids), cache_(model.cache()) {
-    check_scored_text("compare", model, ids);
-    // A first call starts threads and loads kernels, which neither model should pay for.
-    auto scratch = model.cache();
-    model(ids.first(2), scratch);
+  Reading(const Decoder<B>& model, std::span<const std::int32_t> ids, const Progress& progress)
+      : model_(model), ids_(ids), pass_(model, ids, progress) {
+    stop_clock();
   }
 
-  Tensor<float> next(std::span<const std::int32_t> chunk) {
-    const auto start = std::chrono::steady_clock::now();
-    Tensor<float> logits = model_(chunk, cache_, {}, std::ssize(ids_));
-    seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  Tensor<float> next(std::int64_t first, std::int64_t count) {
+    start_ = Clock::now();
+    Tensor<float> logits = pass_.logits(first, count);
+    stop_clock();
     append_losses(logits, ids_, host_threads(model_.backend()), losses_);
     return logits;
   }
@@ -45,17 +53,20 @@ class Reading {
   double seconds() const { return seconds_; }
 
  private:
+  void stop_clock() { seconds_ += std::chrono::duration<double>(Clock::now() - start_).count(); }
+
   const Decoder<B>& model_;
   std::span<const std::int32_t> ids_;
-  typename Decoder<B>::Cache cache_;
+  Clock::time_point start_ = Clock::now();  ///< before `pass_`, whose making it times
+  TextPass<B> pass_;
   std::vector<double> losses_;
   double seconds_ = 0;
 };
 
 }  // namespace detail
 
-/// What a change costs a model on one text. The two read it side by side, a chunk at a time, so only one
-/// chunk's logits are held, and a busy machine slows both alike. They may run on different backends.
+/// What a change costs a model on one text. Each reads it in one pass, and only one chunk of logits is held
+/// at a time. They may run on different backends.
 template <class A, class B>
 Comparison compare(const Decoder<A>& unchanged, const Decoder<B>& changed, std::span<const std::int32_t> ids,
                    const CompareOptions& options = {}) {
@@ -64,18 +75,22 @@ Comparison compare(const Decoder<A>& unchanged, const Decoder<B>& changed, std::
                                 changed.config().vocab_size, " tokens; expected the unchanged one's ",
                                 unchanged.config().vocab_size);
   }
-  detail::Reading<A> before(unchanged, ids);
-  detail::Reading<B> after(changed, ids);
+  detail::check_scored_text("compare", unchanged, ids);
+  detail::check_scored_text("compare", changed, ids);
   const std::vector<detail::PositionBin> bins =
       detail::position_bins("compare", std::ssize(ids), options.bins);
+  detail::warm_up(unchanged, ids);
+  detail::warm_up(changed, ids);
+  detail::Reading<A> before(unchanged, ids, detail::as_stage(options.progress, 0, 3));
+  detail::Reading<B> after(changed, ids, detail::as_stage(options.progress, 1, 3));
   std::vector<detail::Agreement> agreements;
-  detail::for_each_chunk(
-      ids, options.progress, [&](std::span<const std::int32_t> chunk, std::size_t /*first*/) {
-        const Tensor<float> expected = before.next(chunk);
-        const auto rows =
-            detail::compare_logits(expected, after.next(chunk), detail::host_threads(unchanged.backend()));
-        agreements.insert(agreements.end(), rows.begin(), rows.end());
-      });
+  detail::for_each_chunk(std::ssize(ids), [&](std::int64_t first, std::int64_t count) {
+    const Tensor<float> expected = before.next(first, count);
+    const auto rows =
+        detail::compare_logits(expected, after.next(first, count), detail::host_threads(unchanged.backend()));
+    agreements.insert(agreements.end(), rows.begin(), rows.end());
+    detail::as_stage(options.progress, 2, 3)({}, first + count, std::ssize(ids));
+  });
 
   const auto measure = [&](detail::PositionBin bin) {
     const detail::Agreement mean = detail::mean_agreement(bin.of(agreements));

@@ -33,6 +33,11 @@ namespace attn::lab {
 /// Reports long work: what is being done, and how many of its steps have ended.
 using Progress = std::function<void(std::string_view task, std::int64_t done, std::int64_t total)>;
 
+namespace detail {
+template <class B>
+class TextPass;
+}  // namespace detail
+
 /// A pretrained Llama-family or GPT-2 model in fp32, built from the library's own attention layer.
 ///
 /// A copy shares the weights and has policies of its own, so to try an idea, copy the model and `replace`.
@@ -67,9 +72,8 @@ class Decoder {
   const B& backend() const { return backend_; }
   const ModelConfig& config() const { return config_; }
 
-  /// The spec that the checkpoint gives a layer: its rotation, its causal mask or window, and its scale.
-  /// `replace` does not change it.
-  detail::ModelSpec spec(std::int64_t layer) const { return stored_[checked_layer("spec", layer)].spec(); }
+  /// The spec that the checkpoint gives a layer. `replace` does not change it.
+  ModelSpec spec(std::int64_t layer) const { return stored_[checked_layer("spec", layer)].spec(); }
 
   /// Gives a layer another spec, of any type. Caches filled before do not suit the changed model.
   template <class... Parts>
@@ -84,10 +88,10 @@ class Decoder {
   void replace_all(const Change& change) {
     Decoder changed = *this;
     for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
-      if constexpr (std::invocable<const Change&, detail::ModelSpec>) {
+      if constexpr (std::invocable<const Change&, ModelSpec>) {
         changed.replace(layer, change(spec(layer)));
       } else {
-        static_assert(std::invocable<const Change&, detail::ModelSpec, std::int64_t>,
+        static_assert(std::invocable<const Change&, ModelSpec, std::int64_t>,
                       "attn: replace_all takes a function that returns a spec, such as "
                       "`[](auto spec) { return spec.mask(MyMask{}); }`; for one layer, use replace");
         changed.replace(layer, change(spec(layer), layer));
@@ -171,33 +175,16 @@ class Decoder {
 
   /// Appends `ids` to the cache. Returns, on the host, the next-token logits after each of the last `rows` of
   /// them, or after all: [rows, vocabulary]. If it throws, the cache is as it was.
-  ///
-  /// If `ids` are a chunk of a longer text, `text_length` is where that ends. Rotations that follow the
-  /// length then turn every chunk as one pass over the whole text would.
   Tensor<float> operator()(std::span<const std::int32_t> ids, Cache& cache,
-                           std::optional<std::int64_t> rows = {}, std::int64_t text_length = 0) const {
+                           std::optional<std::int64_t> rows = {}, const Progress& progress = {}) const {
     const auto tokens = static_cast<std::int64_t>(ids.size());
     const std::int64_t wanted = rows.value_or(tokens);
     if (wanted < 0 || wanted > tokens) {
       detail::fail<ArgumentError>("Decoder: rows is ", wanted, "; expected 0 to the ", tokens,
                                   " tokens given");
     }
-    if (text_length < 0 || text_length > attn::detail::kPositionLimit) {
-      detail::fail<ArgumentError>("Decoder: text_length is ", text_length, "; expected 0 to ",
-                                  attn::detail::kPositionLimit);
-    }
     auto changes = transaction(cache);
-    Floats x = embed(ids, cache.front().seen());
-    for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
-      const Block& block = weights_->blocks[layer];
-      detail::add_into(backend_, x,
-                       layers_[layer]->read(normalised(x, block.attention_norm), cache[layer], text_length));
-      detail::add_into(
-          backend_, x,
-          detail::feed_forward(backend_, normalised(x, block.mlp_norm), block.mlp, config_.activation));
-    }
-    Tensor<float> logits =
-        read_out(x.view().reshaped({tokens, config_.hidden_size}).slice(0, tokens - wanted, wanted));
+    Tensor<float> logits = read_out(hidden_states(ids, &cache, progress), tokens - wanted, wanted);
     for (auto& change : changes) change.commit();
     return logits;
   }
@@ -214,6 +201,8 @@ class Decoder {
   }
 
  private:
+  friend class detail::TextPass<B>;
+
   using Floats = Tensor<float, Space>;
   using AddPositions = std::function<Floats(const B&, Floats, std::int64_t first_position)>;
 
@@ -259,8 +248,37 @@ class Decoder {
     return x;
   }
 
-  Tensor<float> read_out(View<const float, Space> hidden) const {
-    const Floats normal = normalised(cast<float>(backend_, hidden), weights_->final_norm);
+  /// Each layer attends with all of `ids` in one call, since a policy may read `q_index`, look ahead, or
+  /// follow the length. Without a cache, a layer's keys and values are dropped after it.
+  Floats hidden_states(std::span<const std::int32_t> ids, Cache* cache, const Progress& progress) const {
+    Floats x = embed(ids, cache ? cache->front().seen() : 0);
+    for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
+      const Block& block = weights_->blocks[layer];
+      DenseCache<float, Space> scratch;
+      detail::add_into(
+          backend_, x,
+          layers_[layer]->read(normalised(x, block.attention_norm), cache ? (*cache)[layer] : scratch));
+      detail::for_each_chunk(std::ssize(ids), [&](std::int64_t first, std::int64_t count) {
+        const Floats normal = normalised(tokens_of(x, first, count), block.mlp_norm);
+        detail::add_into(backend_, x, detail::feed_forward(backend_, normal, block.mlp, config_.activation),
+                         first);
+      });
+      if (progress) {
+        backend_.synchronise();
+        progress("running layers", static_cast<std::int64_t>(layer) + 1, config_.layers);
+      }
+    }
+    return x;
+  }
+
+  /// A copy, as [count, width].
+  Floats tokens_of(const Floats& x, std::int64_t first, std::int64_t count) const {
+    return cast<float>(backend_,
+                       x.view().reshaped({x.extent(1), config_.hidden_size}).slice(0, first, count));
+  }
+
+  Tensor<float> read_out(const Floats& hidden, std::int64_t first, std::int64_t count) const {
+    const Floats normal = normalised(tokens_of(hidden, first, count), weights_->final_norm);
     const Floats& head = weights_->head.given() ? weights_->head : weights_->embeddings;
     Tensor<float> logits =
         attn::detail::move_to_host(backend_, attn::detail::project(backend_, normal.view(), head.view()));

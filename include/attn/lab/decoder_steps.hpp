@@ -36,9 +36,23 @@ void for_each_element(const B& backend, std::int64_t count, const Step& step) {
   backend.for_each(attn::detail::ceil_div(count, kRun), kRun, ElementRun<Step, kRun>{step, count});
 }
 
+/// Tokens that go through an MLP, or become logits, at once. Both are much wider than the hidden states.
+inline constexpr std::int64_t kChunkTokens = 512;
+
+/// Calls `visit(first, count)` for consecutive chunks of this many tokens.
+template <class Visit>
+void for_each_chunk(std::int64_t tokens, const Visit& visit) {
+  for (std::int64_t first = 0; first < tokens; first += kChunkTokens) {
+    visit(first, attn::detail::smaller(kChunkTokens, tokens - first));
+  }
+}
+
+/// Adds to the tokens of `sum` from `first` on. `sum` is [1, tokens, width].
 template <class B, class Space>
-void add_into(const B& backend, Tensor<float, Space>& sum, const Tensor<float, Space>& added) {
-  for_each_element(backend, sum.size(), attn::detail::AddElement<float>{sum.data(), added.data()});
+void add_into(const B& backend, Tensor<float, Space>& sum, const Tensor<float, Space>& added,
+              std::int64_t first = 0) {
+  for_each_element(backend, added.size(),
+                   attn::detail::AddElement<float>{sum.data() + first * sum.extent(2), added.data()});
 }
 
 struct MultiplyElement {

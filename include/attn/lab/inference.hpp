@@ -8,6 +8,7 @@
 #include <functional>
 #include <numeric>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "attn/lab/decoder.hpp"
@@ -17,9 +18,6 @@ namespace attn::lab {
 
 namespace detail {
 
-/// Tokens per pass through the model. It bounds the activations and logits held at once.
-inline constexpr std::size_t kChunkTokens = 512;
-
 inline std::span<const float> logit_row(const Tensor<float>& logits, std::int64_t row) {
   return {logits.view().at(row), static_cast<std::size_t>(logits.extent(1))};
 }
@@ -28,15 +26,30 @@ inline std::int32_t likeliest(std::span<const float> logits) {
   return static_cast<std::int32_t>(std::max_element(logits.begin(), logits.end()) - logits.begin());
 }
 
-/// Calls `visit(chunk, offset)` for consecutive chunks of `ids`.
-template <class Visit>
-void for_each_chunk(std::span<const std::int32_t> ids, const Progress& progress, const Visit& visit) {
-  for (std::size_t first = 0; first < ids.size(); first += kChunkTokens) {
-    const auto chunk = ids.subspan(first, std::min(kChunkTokens, ids.size() - first));
-    visit(chunk, first);
-    if (progress)
-      progress("reading tokens", static_cast<std::int64_t>(first + chunk.size()), std::ssize(ids));
+/// A text's way through all of a model's layers. It keeps the hidden states, so that logits, which are far
+/// larger, can be had a chunk at a time.
+template <class B>
+class TextPass {
+ public:
+  TextPass(const Decoder<B>& model, std::span<const std::int32_t> ids, const Progress& progress)
+      : model_(model), hidden_(model.hidden_states(ids, nullptr, progress)) {
+    model.backend().synchronise();
   }
+
+  Tensor<float> logits(std::int64_t first, std::int64_t count) const {
+    return model_.read_out(hidden_, first, count);
+  }
+
+ private:
+  const Decoder<B>& model_;
+  Tensor<float, typename B::Space> hidden_;
+};
+
+/// Reports one stage's steps as part `stage` of the `stages` of a task, so that its share only grows.
+inline Progress as_stage(const Progress& progress, std::int64_t stage, std::int64_t stages) {
+  return [&progress, stage, stages](std::string_view /*task*/, std::int64_t done, std::int64_t total) {
+    if (progress) progress("reading tokens", stage * total + done, stages * total);
+  };
 }
 
 /// The threads that host-side statistics may use beside this backend.
@@ -79,15 +92,7 @@ template <class B>
 Tensor<float> prefill(const Decoder<B>& model, std::span<const std::int32_t> ids,
                       typename Decoder<B>::Cache& cache, const Progress& progress = {}) {
   if (ids.empty()) detail::fail<ArgumentError>("prefill: the prompt has no tokens; expected 1 or more");
-  auto changes = model.transaction(cache);
-  const std::int64_t length = cache.front().seen() + std::ssize(ids);
-  model.check_length(length);
-  Tensor<float> logits;
-  detail::for_each_chunk(ids, progress, [&](std::span<const std::int32_t> chunk, std::size_t first) {
-    logits = model(chunk, cache, first + chunk.size() == ids.size() ? 1 : 0, length);
-  });
-  for (auto& change : changes) change.commit();
-  return logits;
+  return model(ids, cache, 1, progress);
 }
 
 /// For each position but the last, the negative log-likelihood of the next token, in nats.
@@ -95,11 +100,11 @@ template <class B>
 std::vector<double> token_losses(const Decoder<B>& model, std::span<const std::int32_t> ids,
                                  const Progress& progress = {}) {
   detail::check_scored_text("perplexity", model, ids);
-  auto cache = model.cache();
+  const detail::TextPass<B> pass(model, ids, detail::as_stage(progress, 0, 2));
   std::vector<double> losses;
-  detail::for_each_chunk(ids, progress, [&](std::span<const std::int32_t> chunk, std::size_t /*first*/) {
-    detail::append_losses(model(chunk, cache, {}, std::ssize(ids)), ids,
-                          detail::host_threads(model.backend()), losses);
+  detail::for_each_chunk(std::ssize(ids), [&](std::int64_t first, std::int64_t count) {
+    detail::append_losses(pass.logits(first, count), ids, detail::host_threads(model.backend()), losses);
+    detail::as_stage(progress, 1, 2)({}, first + count, std::ssize(ids));
   });
   return losses;
 }

@@ -10,7 +10,9 @@
 #include "attn/mask/window.hpp"
 #include "attn/position/rope.hpp"
 
-namespace attn::lab::detail {
+namespace attn::lab {
+
+namespace detail {
 
 /// RoPE or nothing, chosen at run time, so that one compiled layer serves every family. It binds to what
 /// `Rope` binds to, so a `Rope` in its place needs no kernel of its own.
@@ -35,7 +37,12 @@ class ModelRotation {
   std::optional<position::Rope> rope_;
 };
 
-using ModelSpec = Spec<ModelRotation, mask::Window>;
+}  // namespace detail
+
+/// What a checkpoint gives a layer: its rotation, its causal mask or window, and its scale.
+using ModelSpec = Spec<detail::ModelRotation, mask::Window>;
+
+namespace detail {
 
 /// A causal mask is the widest window.
 inline ModelSpec layer_spec(const ModelConfig& config, std::size_t layer) {
@@ -45,4 +52,5 @@ inline ModelSpec layer_spec(const ModelConfig& config, std::size_t layer) {
       .scale(config.scales[layer]);
 }
 
-}  // namespace attn::lab::detail
+}  // namespace detail
+}  // namespace attn::lab
