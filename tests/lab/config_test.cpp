@@ -279,6 +279,26 @@ TEST_CASE("RoPE may differ by layer type, and null is none") {
   check_positions_refused(layers + sliding + "}}", "layer_types is missing");
 }
 
+TEST_CASE("unusual position keys count where they do in transformers") {
+  const auto read = [](const std::string& type, const std::string& members) {
+    return positions_of(R"({"model_type": ")" + type + R"(", )" + members + "}");
+  };
+  CHECK(read("gpt_oss", R"("rope_parameters": {})").rope[0]->rope().frequencies() ==
+        Rope{{64, 1.5e5}}.frequencies());
+  const std::string lengths = R"("n_positions": 3, "max_seq_len": 5)";
+  CHECK(read("llama", lengths).max_positions == 2048);
+  CHECK(read("gptj", lengths).max_positions == 3);
+  CHECK(read("mpt", lengths).max_positions == 5);
+  const auto few = read("smollm3", R"("num_hidden_layers": 2, "no_rope_layers": [1, 0, 1, 1])").rope;
+  CHECK((few.size() == 2 && few[0] && !few[1]));
+  CHECK(read("qwen2_vl", R"("rope_theta": 7, "text_config": {"rope_theta": 7})").rope[0]->options.base == 7);
+  CHECK(read("llama",
+             R"("rope_scaling": {"type": "linear", "factor": 4, "original_max_position_embeddings": 512})")
+            .rope[0]
+            ->trained_length == 512);
+  CHECK(read("mistral", R"("head_dim": 8)").rope[0]->window == 4096);
+}
+
 TEST_CASE("BLOOM, MPT and Falcon have ALiBi, whose slopes Falcon scales with its logits") {
   const std::vector slopes{1.0 / 16, 1.0 / 256, 1.0 / 4};
   const auto bloom = positions_of(R"({"model_type": "bloom", "n_embed": 48, "n_head": 3, "n_layer": 1})");
@@ -340,6 +360,19 @@ TEST_CASE("position keys that are impossible, or that transformers would ignore,
         R"("rope_scaling": {"type": "dynamic", "factor": 2}, "rope_parameters": {"rope_type": "default"})",
         "different rotations");
   check("phi", R"("partial_rotary_factor": 0.3)", "19 dimensions turn");
+  check("gemma3_text", R"("rope_parameters": {"rope_type": "linear", "factor": 8})", "an object each");
+  check("llama", R"("rope_scaling": {"type": "yarn", "truncate": null})", "truncate is null");
+  check("llama", R"("rope_scaling": {"typ": "linear", "factor": 4})", "rope_scaling.rope_type is missing");
+  for (const char* type : {"phi", "stablelm", "glm"})
+    check(type, R"("partial_rotary_factor": null)", "partial_rotary_factor is null");
+  check("deepseek_v3", R"("rope_scaling": {"type": "linear", "factor": 2, "mscale_all_dim": 1})",
+        "mscale_all_dim is 1");
+  check("gemma3", R"("text_config": {"head_dim": 8}, "rope_scaling": {"rope_type": "linear", "factor": 8})",
+        "move it into text_config");
+  check("glm", R"("head_dim": null)", "head_dim is null");
+  check("deepseek_v3", R"("head_dim": 16)", "expected qk_rope_head_dim, 64");
+  check("gemma3_text", R"("original_max_position_embeddings": 64, "rope_parameters": {"full_attention": {}})",
+        "belongs in that type's object");
   check("gptj", R"("rotary_dim": 512)", "rotary_dim is 512");
   check("smollm3", R"("no_rope_layers": [1, 0])", "a list of 36 integers");
   check("qwen2_vl", R"("rope_scaling": {"mrope_section": [1, 2, 3]})", "whose sum is 64");

@@ -134,10 +134,7 @@ inline void read_windows(const ConfigFields& fields, ModelConfig& config) {
   const bool qwen = config.model_type.starts_with("qwen");
   std::optional<std::int32_t> width;
   if (qwen ? fields.flag("use_sliding_window", false) : config.model_type == "mistral") {
-    if (!fields.mentions("sliding_window")) width = 4096;
-    if (const auto given = fields.integer("sliding_window", 1, kMaxModelPositions)) {
-      width = static_cast<std::int32_t>(*given);
-    }
+    width = read_window(fields, 4096);
   }
   const std::vector<bool> sliding = read_sliding_layers(fields, config.layers);
   if (sliding.empty()) {

@@ -41,7 +41,8 @@ inline const nlohmann::json& no_keys() {
   return empty;
 }
 
-/// Checked access to one object of a configuration file. Null counts as absent, except in `mentions`.
+/// Checked access to one object of a configuration file. Null counts as absent, except in `mentions`
+/// and `is_null`.
 class ConfigFields {
  public:
   /// `object` must outlive this. `prefix` leads to it from the root, such as "rope_scaling.".
@@ -53,6 +54,8 @@ class ConfigFields {
   const std::filesystem::path& file() const { return file_; }
 
   bool mentions(std::string_view key) const { return object_->contains(std::string(key)); }
+
+  bool is_null(std::string_view key) const { return mentions(key) && find(key) == nullptr; }
 
   const nlohmann::json* find(std::string_view key) const {
     const auto found = object_->find(std::string(key));

@@ -79,6 +79,27 @@ inline const PositionDefaults* position_defaults(std::string_view model_type) {
   return nullptr;
 }
 
+/// A type's own spellings of its sizes. The usual ones, such as `hidden_size`, count in every type.
+struct SizeKeys {
+  std::string_view hidden_size = "hidden_size";
+  std::string_view layers = "num_hidden_layers";
+  std::string_view heads = "num_attention_heads";
+  std::string_view max_positions = "max_position_embeddings";
+};
+
+inline SizeKeys size_keys(std::string_view type) {
+  if (type == "gpt2" || type == "gptj" || type == "codegen")
+    return {"n_embd", "n_layer", "n_head", "n_positions"};
+  if (type == "bloom") return {"n_embed", "n_layer", "n_head"};
+  if (type == "falcon") return {"n_embed"};
+  if (type == "gpt_neo") return {.layers = "num_layers", .heads = "num_heads"};
+  if (type == "marian") return {"d_model", "encoder_layers", "encoder_attention_heads"};
+  if (type == "mpt") return {"d_model", "n_layers", "n_heads", "max_seq_len"};
+  if (type == "t5" || type == "mt5") return {"d_model", "num_layers", "num_heads"};
+  if (type.ends_with("_vision")) return {.layers = "depth", .heads = "num_heads"};
+  return {};
+}
+
 /// Whether `no_rope_layers` counts.
 inline bool skips_layers(std::string_view model_type) {
   return model_type == "smollm3" || model_type == "llama4_text";

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -26,20 +27,20 @@ namespace detail {
 
 inline void read_sizes(const ConfigFields& fields, const PositionDefaults& defaults, PositionConfig& config) {
   const std::string_view type = defaults.model_type;
+  const SizeKeys usual;
+  const SizeKeys own = size_keys(type);
   const auto size = [&](std::initializer_list<std::string_view> keys, std::int64_t most,
                         std::int64_t fallback) {
     return fields.integer(fields.spelling(keys), 1, most).value_or(fallback);
   };
-  config.hidden_size = type == "qwen2_vl_vision" ? size({"embed_dim"}, kMaxModelWidth, defaults.hidden_size)
-                                                 : size({"hidden_size", "n_embd", "n_embed", "d_model"},
-                                                        kMaxModelWidth, defaults.hidden_size);
-  config.layers = size({"num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers", "depth"},
-                       kMaxModelCount, defaults.layers);
-  config.heads = size({"num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads"},
-                      kMaxModelCount, defaults.heads);
+  config.hidden_size = type == "qwen2_vl_vision"
+                           ? size({"embed_dim"}, kMaxModelWidth, defaults.hidden_size)
+                           : size({usual.hidden_size, own.hidden_size}, kMaxModelWidth, defaults.hidden_size);
+  config.layers = size({usual.layers, own.layers}, kMaxModelCount, defaults.layers);
+  config.heads = size({usual.heads, own.heads}, kMaxModelCount, defaults.heads);
   if (defaults.max_positions > 0) {
-    config.max_positions = size({"max_position_embeddings", "n_positions", "max_seq_len"}, kMaxModelPositions,
-                                defaults.max_positions);
+    config.max_positions =
+        size({usual.max_positions, own.max_positions}, kMaxModelPositions, defaults.max_positions);
   }
   config.head_dim = defaults.head_dim;
   if (defaults.scheme == PositionScheme::T5) {
@@ -47,6 +48,12 @@ inline void read_sizes(const ConfigFields& fields, const PositionDefaults& defau
   } else if (defaults.scheme == PositionScheme::Rope) {
     config.head_dim = size({type.starts_with("deepseek") ? "qk_rope_head_dim" : "head_dim"}, kMaxModelCount,
                            defaults.head_dim);
+  }
+  // transformers would size these types' RoPE by such a key, and not as the heads need.
+  if (type == "glm" && fields.is_null("head_dim")) fields.reject("head_dim", "an integer");
+  if (type == "deepseek_v3" && fields.mentions("head_dim") &&
+      fields.integer("head_dim", 1, kMaxModelCount) != config.head_dim) {
+    fields.reject("head_dim", join("qk_rope_head_dim, ", config.head_dim));
   }
   if (config.head_dim > 0) return;
   if (config.hidden_size % config.heads != 0) {
@@ -141,6 +148,21 @@ inline PositionConfig read_position_fields(const ConfigFields& fields, const Pos
   return config;
 }
 
+/// transformers ignores RoPE keys beside `text_config`. Some files repeat them there, which does no harm.
+inline void refuse_keys_beside_text(const ConfigFields& top, const PositionDefaults& defaults,
+                                    const PositionConfig& text) {
+  for (const char* key : {"rope_scaling", "rope_parameters", "rope_theta"}) {
+    if (!top.is_set(key)) continue;
+    const nlohmann::json* inner = top.find("text_config");
+    nlohmann::json merged = inner != nullptr ? *inner : no_keys();
+    merged[key] = *top.find(key);
+    if (!std::ranges::equal(text.rope, read_position_fields({merged, top.file()}, defaults).rope,
+                            have_same_effect)) {
+      top.refuse(key, "transformers ignores it there; move it into text_config");
+    }
+  }
+}
+
 }  // namespace detail
 
 /// Reads the position settings of a config.json, or of the one in a folder, as transformers does. It knows
@@ -155,8 +177,10 @@ inline PositionConfig read_positions(const std::filesystem::path& path, Tower to
     // Qwen2-VL's text keys may stand at the top level.
     const bool may_be_flat = is_text && type.starts_with("qwen2");
     const detail::ConfigFields absent = may_be_flat ? fields : detail::ConfigFields(detail::no_keys(), file);
-    return detail::read_position_fields(
-        fields.object(is_text ? "text_config" : "vision_config").value_or(absent), *part);
+    const auto inner = fields.object(is_text ? "text_config" : "vision_config");
+    PositionConfig config = detail::read_position_fields(inner.value_or(absent), *part);
+    if (is_text && (inner || !may_be_flat)) detail::refuse_keys_beside_text(fields, *part, config);
+    return config;
   }
   const detail::PositionDefaults* whole = detail::position_defaults(type);
   if (whole == nullptr || (!is_text && !type.ends_with("_vision"))) {

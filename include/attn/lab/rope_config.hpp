@@ -21,6 +21,9 @@ struct RopeConfig {
   std::int64_t trained_length = 0;                  ///< before any scaling; 0 if the file gives none
   std::optional<position::Sections> sections = {};  ///< given if images and video have three coordinates
   bool axial = false;                               ///< true if all tokens have two coordinates
+  /// The layer's sliding window, in the types where all layers with one rotation may slide: Gemma 3 and 4,
+  /// Mistral, Mixtral and Phi-3.
+  std::optional<std::int32_t> window = {};
 
   /// The rotation of text, to which sections make no difference.
   position::Rope rope() const {

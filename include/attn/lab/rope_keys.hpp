@@ -34,6 +34,7 @@ class RopeKeys {
   }
 
   RopeConfig read() const {
+    refuse_doubtful_keys();
     RopeConfig config{.options = {.dim = dim(), .base = base(), .interleaved = interleaved()},
                       .trained_length = trained_length(),
                       .axial = model_.ends_with("_vision")};
@@ -56,6 +57,23 @@ class RopeKeys {
 
   std::string_view type_key() const { return rope_.spelling({"rope_type", "type"}); }
   bool has_sections() const { return model_.ends_with("_vl_text"); }
+
+  /// Forms that transformers reads otherwise than their writer is likely to have meant.
+  void refuse_doubtful_keys() const {
+    if (rope_.find(type_key()) == nullptr && rope_.find("factor") != nullptr) {
+      rope_.reject("rope_type", "the name of a scaling, as a factor is given");
+    }
+    if (type_ == "yarn" && rope_.is_null("truncate")) rope_.reject("truncate", "true or false");
+    if (model_ == "phi" || model_ == "stablelm" || model_ == "glm") {
+      for (const ConfigFields* fields : {&rope_, &top_}) {
+        if (fields->is_null(kPartial)) fields->reject(kPartial, "a number from 0 to 1");
+      }
+    }
+    if (model_.starts_with("deepseek") && type_ != "default" && type_ != "yarn" &&
+        rope_.number("mscale_all_dim", 0.0, kMost).value_or(0.0) > 0) {
+      rope_.refuse("mscale_all_dim", "only yarn changes the softmax scale here");
+    }
+  }
 
   /// Where a key is read that may also stand at the top level, under this name or another.
   std::pair<const ConfigFields&, std::string_view> place(std::string_view key,
@@ -96,7 +114,8 @@ class RopeKeys {
   }
 
   std::int64_t trained_length() const {
-    if (type_ != "yarn" && type_ != "llama3" && type_ != "longrope") return context_.max_positions;
+    if (type_ != "linear" && type_ != "yarn" && type_ != "llama3" && type_ != "longrope")
+      return context_.max_positions;
     constexpr std::string_view kKey = "original_max_position_embeddings";
     if (const auto length = top_.integer(kKey, 1, kMaxModelPositions)) return *length;
     if (model_ == "phi3") return 4096;  // its top-level key has a default, which wins too

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <nlohmann/json.hpp>
@@ -49,6 +50,18 @@ inline auto effect_of(const RopeConfig& config) {
                     sections.height);
 }
 
+inline bool have_same_effect(const std::optional<RopeConfig>& a, const std::optional<RopeConfig>& b) {
+  return a && b ? effect_of(*a) == effect_of(*b) : a.has_value() == b.has_value();
+}
+
+/// `usual` if `sliding_window` is absent, and none if it is null.
+inline std::optional<std::int32_t> read_window(const ConfigFields& fields,
+                                               std::optional<std::int32_t> usual) {
+  if (const auto given = fields.integer("sliding_window", 1, kMaxModelPositions))
+    return static_cast<std::int32_t>(*given);
+  return fields.mentions("sliding_window") ? std::nullopt : usual;
+}
+
 class RopeLayers {
  public:
   RopeLayers(const ConfigFields& top, const PositionDefaults& defaults, std::int64_t layers,
@@ -70,8 +83,10 @@ class RopeLayers {
           layer > 0 && sliding[layer] == sliding[layer - 1] && size == head_dim(layer - 1, sliding[layer]);
       all.push_back(as_before ? all.back() : agreed(sliding[layer], size));
     }
+    const std::vector<std::optional<std::int32_t>> widths = windows(sliding);
     for (std::size_t layer = 0; layer < all.size(); ++layer) {
       if (rotates[layer] == 0) all[layer].reset();
+      if (all[layer]) all[layer]->window = widths[layer];
     }
     return all;
   }
@@ -102,12 +117,31 @@ class RopeLayers {
     return sliding;
   }
 
+  std::vector<std::optional<std::int32_t>> windows(std::vector<bool> sliding) const {
+    std::optional<std::int32_t> width;
+    if (is_gemma3() || is_gemma4()) {
+      width = read_window(top_, is_gemma3() ? 4096 : 512);
+    } else if (model_ == "mistral" || model_ == "mixtral" || model_ == "phi3") {
+      width = read_window(top_, model_ == "mistral" ? std::optional(4096) : std::nullopt);
+      sliding = read_sliding_layers(top_, layers_);
+      sliding.resize(static_cast<std::size_t>(layers_), true);
+    }
+    std::vector<std::optional<std::int32_t>> widths(sliding.size());
+    for (std::size_t layer = 0; layer < widths.size(); ++layer) {
+      if (sliding[layer]) widths[layer] = width;
+    }
+    return widths;
+  }
+
   /// Despite its name, `no_rope_layers` holds 1 for a layer that has RoPE.
   std::vector<std::int64_t> rotating_layers() const {
     const auto count = static_cast<std::size_t>(layers_);
     std::vector<std::int64_t> rotates(count, 1);
     if (!skips_layers(model_)) return rotates;
-    if (top_.is_set("no_rope_layers")) return top_.list<std::int64_t>("no_rope_layers", count, 0, 1);
+    if (top_.is_set("no_rope_layers")) {  // entries past the last layer are never looked at
+      return top_.list<std::int64_t>("no_rope_layers", std::max(count, top_.find("no_rope_layers")->size()),
+                                     0, 1);
+    }
     const auto period =
         static_cast<std::size_t>(top_.integer("no_rope_layer_interval", 1, kMaxModelCount).value_or(4));
     for (std::size_t layer = period; layer <= count; layer += period) rotates[layer - 1] = 0;
@@ -133,12 +167,14 @@ class RopeLayers {
   std::optional<RopeConfig> agreed(bool slides, std::int64_t size) const {
     std::optional<ConfigFields> older = top_.object("rope_scaling");
     const std::optional<ConfigFields> newer = top_.object("rope_parameters");
+    if (is_gemma3() && newer && !is_per_layer(newer)) {
+      top_.reject("rope_parameters", "an object each for full_attention and sliding_attention");
+    }
     if (is_gemma3() && slides && !is_per_layer(older)) older.reset();
     if (!older && !newer) return from_object({usual_object(), top_.file()}, slides, size);
     std::optional<RopeConfig> config = from_object(newer ? *newer : *older, slides, size);
     if (older && newer) {
-      const std::optional<RopeConfig> other = from_object(*older, slides, size);
-      if (config.has_value() != other.has_value() || (config && effect_of(*config) != effect_of(*other))) {
+      if (!have_same_effect(config, from_object(*older, slides, size))) {
         fail_file(top_.file(),
                   "rope_scaling and rope_parameters describe different rotations; keep only one");
       }
@@ -152,13 +188,16 @@ class RopeLayers {
         R"({"rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096})");
     static const auto gemma4 = nlohmann::json::parse(R"({"sliding_attention": {"rope_theta": 1e4},
         "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}})");
-    if (model_ == "gpt_oss") return gpt_oss;
+    if (model_ == "gpt_oss" && top_.find("rope_parameters") == nullptr) return gpt_oss;  // {} is no scaling
     return is_gemma4() ? gemma4 : no_keys();
   }
 
   std::optional<RopeConfig> from_object(const ConfigFields& object, bool slides, std::int64_t size) const {
     ConfigFields own = object;
     if (is_per_layer(object)) {
+      constexpr std::string_view kTrained = "original_max_position_embeddings";
+      if (top_.is_set(kTrained))
+        top_.refuse(kTrained, "with RoPE by layer type, it belongs in that type's object");
       const std::string_view kind = slides ? kSlidingAttention : kFullAttention;
       if (object.find(kind) == nullptr && !is_gemma3()) {  // Gemma 3 takes null for its defaults
         if (!object.mentions(kind)) object.reject(kind, "an object or null, as some layers are of that type");
