@@ -26,8 +26,8 @@ inline void add_base_bound_command(CLI::App& app, CommonFlags& common) {
       ->transform(at_least(2, 4096))
       ->check(check_even);
   add_number_option(command, "--base", flags.base, "Also test this base at each length")->check(check_base);
-  add_text_option(command, "--model", common.model, "DIR|NAME",
-                  "Take the size and the base from a model's config");
+  add_text_option(command, "--model", common.model, "PATH|NAME",
+                  "Test the rotations of a config.json, a folder or a hub name");
   command.get_option("--model")->excludes("--dim", "--base");
   add_output_flags(command, flags.outputs, "Also plot the bound against length");
   add_json_flag(command, common);

@@ -21,7 +21,8 @@ namespace {
 
 namespace lab = attn::lab;
 using attn::detail::join;
-using SpeedRows = std::vector<lab::HeadSpeedRow>;
+using lab::detail::HeadSpeedRow;
+using SpeedRows = std::vector<HeadSpeedRow>;
 
 struct PooledRow {
   std::int64_t kv_heads;
@@ -34,7 +35,7 @@ std::string in_mebibytes(std::int64_t bytes) { return fixed(static_cast<double>(
 std::string speed_table(const SpeedRows& rows) {
   lab::Table table({"heads", "parameters", "cached tokens", "cache MiB", "decode ms", "against MHA"});
   double mha_ms = 0;
-  for (const lab::HeadSpeedRow& row : rows) {
+  for (const HeadSpeedRow& row : rows) {
     if (row.variant == "MHA") mha_ms = row.decode_ms;
     table.add({row.variant, fixed(static_cast<double>(row.parameters) / 1e6, 1) + "M", join(row.cached),
                in_mebibytes(row.cache_bytes), fixed(row.decode_ms, 2),
@@ -49,7 +50,7 @@ lab::Plot speed_plot(const SpeedRows& rows) {
                  .y_label = "Time to decode a token (ms)",
                  .log_y = true,
                  .log_x = true};
-  for (const lab::HeadSpeedRow& row : rows) {
+  for (const HeadSpeedRow& row : rows) {
     auto series = std::ranges::find(plot.series, row.variant, &lab::Series::name);
     if (series == plot.series.end()) series = plot.series.insert(series, {row.variant});
     series->points.push_back({static_cast<double>(row.cached), row.decode_ms});
@@ -57,11 +58,12 @@ lab::Plot speed_plot(const SpeedRows& rows) {
   return plot;
 }
 
-Json report_speed(const CommonFlags& common, const HeadsFlags& flags) {
+Json report_speed(const CommonFlags& common, const HeadsFlags& flags, OutputFiles& files) {
   if (common.backend != "cpu") note("the variants are timed on the CPU; --backend is for the pooled models");
-  const SpeedRows rows = lab::time_heads(attn::Cpu{.threads = common.threads}, flags.cached, ProgressLine());
+  const attn::Cpu cpu{.threads = common.threads};
+  const SpeedRows rows = lab::detail::time_heads(cpu, flags.cached, ProgressLine());
   Json list = Json::array();
-  for (const lab::HeadSpeedRow& row : rows) {
+  for (const HeadSpeedRow& row : rows) {
     list.push_back({{"variant", row.variant},
                     {"cached", row.cached},
                     {"cache_bytes", row.cache_bytes},
@@ -74,9 +76,8 @@ Json report_speed(const CommonFlags& common, const HeadsFlags& flags) {
         "latent of 512 + 64; projections included)\n\n",
         speed_table(rows)));
   }
-  if (flags.speed.csv) write_output(*flags.speed.csv, rows_as_csv(list));
-  if (flags.speed.svg) write_output(*flags.speed.svg, lab::to_svg(speed_plot(rows)));
-  return list;
+  files.add(flags.speed, rows_as_csv(list), lab::to_svg(speed_plot(rows)));
+  return {{"backend", "cpu"}, {"threads", cpu.thread_count()}, {"rows", list}};
 }
 
 std::vector<PooledRow> pool_to_each_divisor(const Model& model, Model::Ids ids) {
@@ -96,13 +97,15 @@ std::vector<PooledRow> pool_to_each_divisor(const Model& model, Model::Ids ids) 
   return rows;
 }
 
-Json report_pooling(const CommonFlags& common, const HeadsFlags& flags, const Model& model, Model::Ids ids) {
+Json report_pooling(const CommonFlags& common, const HeadsFlags& flags, const Model& model, Model::Ids ids,
+                    OutputFiles& files) {
   lab::Table table({"KV heads", "cache MiB", "perplexity", "KL (nats)", "top-1"});
-  lab::Plot plot{join(model_name(common), ", ", ids.size(), " tokens"),
-                 "KV heads after pooling",
-                 "Perplexity",
-                 true,
-                 {{"mean-pooled"}}};
+  lab::Plot plot{.title = join(model_name(common), ", ", ids.size(), " tokens"),
+                 .x_label = "KV heads after pooling",
+                 .y_label = "Perplexity",
+                 .log_y = true,
+                 .series = {{"mean-pooled"}},
+                 .whole_x = true};
   Json list = Json::array();
   for (const auto& [kv_heads, bytes, difference] : pool_to_each_divisor(model, ids)) {
     table.add({join(kv_heads), in_mebibytes(bytes), fixed(difference.changed_perplexity, 2),
@@ -119,22 +122,23 @@ Json report_pooling(const CommonFlags& common, const HeadsFlags& flags, const Mo
                ", without retraining\n(", ids.size(),
                " tokens; KL from the unchanged model; lower is better)\n\n", table.text()));
   }
-  if (flags.pooling.csv) write_output(*flags.pooling.csv, rows_as_csv(list));
-  if (flags.pooling.svg) write_output(*flags.pooling.svg, lab::to_svg(plot));
+  files.add(flags.pooling, rows_as_csv(list), lab::to_svg(plot));
   return list;
 }
 
 }  // namespace
 
 void run_heads(const CommonFlags& common, const HeadsFlags& flags) {
-  check_outputs(flags.speed);
-  if (flags.pooling.csv) check_output_path("--pooling-csv", *flags.pooling.csv);
-  if (flags.pooling.svg) check_output_path("--pooling-svg", *flags.pooling.svg);
+  check_outputs({{"--csv", flags.speed.csv},
+                 {"--svg", flags.speed.svg},
+                 {"--pooling-csv", flags.pooling.csv},
+                 {"--pooling-svg", flags.pooling.svg}});
+  OutputFiles files;
   Json report = Json::object();
   if (flags.only == "speed") {
-    report["variants"] = report_speed(common, flags);
+    report["speed"] = report_speed(common, flags, files);
   } else {
-    // The model comes first, so that a wrong one fails before the timings.
+    // The model and the text come first, so that a wrong one fails before the timings.
     check_backend(common);
     const std::string text = input_text(common);
     const auto folder = model_folder(model_name(common));
@@ -143,17 +147,20 @@ void run_heads(const CommonFlags& common, const HeadsFlags& flags) {
     std::vector<std::int32_t> ids = tokenizer.encode(text);
     const auto bos = bos_token(flags.bos, tokenizer, model->config());
     if (bos) ids.insert(ids.begin(), *bos);
+    ids.resize(std::min(ids.size(), static_cast<std::size_t>(flags.context)));
+    model->check_text("heads", ids);
     if (std::ssize(ids) < flags.context)
       note("the text has only ", ids.size(), " tokens; --context asked for ", flags.context);
-    ids.resize(std::min(ids.size(), static_cast<std::size_t>(flags.context)));
     note_if_beyond_training(model->config(), std::ssize(ids));
 
-    report = {{"model", model_name(common)},
-              {"context", ids.size()},
-              {"bos", bos.has_value()},
-              {"backend", common.backend}};
-    if (flags.only.empty()) report["variants"] = report_speed(common, flags);
-    report["pooling"] = report_pooling(common, flags, *model, ids);
+    if (flags.only.empty()) report["speed"] = report_speed(common, flags, files);
+    const Json rows = report_pooling(common, flags, *model, ids, files);
+    report["pooling"] = {{"model", model_name(common)},
+                         {"context", ids.size()},
+                         {"bos", bos.has_value()},
+                         {"backend", common.backend},
+                         {"rows", rows}};
   }
+  files.write();
   if (common.json) print_json(report);
 }

@@ -1,23 +1,29 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "flags.hpp"
 #include "heads_command.hpp"
 
-inline void check_and_run_heads(const CommonFlags& common, const HeadsFlags& flags) {
-  const OutputFlags& skipped = flags.only == "speed" ? flags.pooling : flags.speed;
-  if (!flags.only.empty() && (skipped.csv || skipped.svg)) {
-    throw CLI::ValidationError(
-        "--only " + flags.only,
-        flags.only == "speed" ? "nothing goes to --pooling-csv or --pooling-svg; expected --csv or --svg"
-                              : "nothing goes to --csv or --svg; expected --pooling-csv or --pooling-svg");
+inline void refuse_flags_of_other_part(const CLI::App& command, const std::string& only) {
+  if (only.empty()) return;
+  using Names = std::vector<std::string>;
+  const Names speed{"--cached", "--csv", "--svg"};
+  const Names pooling{"--model", "--text", "--context", "--bos", "--pooling-csv", "--pooling-svg"};
+  const bool is_speed = only == "speed";
+  for (const std::string& name : is_speed ? pooling : speed) {
+    if (command.count(name) == 0) continue;
+    throw CLI::ValidationError("--only " + only, name + " is for the other part; this one takes " +
+                                                     CLI::detail::join(is_speed ? speed : pooling, ", "));
   }
-  run_heads(common, flags);
 }
 
 inline void add_heads_command(CLI::App& app, CommonFlags& common) {
   CLI::App& command =
       add_command(app, "heads", "Time MHA, GQA, MQA and MLA, then pool a model's KV heads", common);
-  HeadsFlags& flags = runs(command, check_and_run_heads, common);
+  HeadsFlags& flags = runs(command, run_heads, common);
+  command.parse_complete_callback([&command, &flags] { refuse_flags_of_other_part(command, flags.only); });
   command.add_option("--only", flags.only, "Run one part; speed needs no model")
       ->transform(CLI::IsMember({"speed", "pooling"}, CLI::ignore_case));
   command.add_option("--cached", flags.cached, "Tokens in the timed layers' caches, with commas between")

@@ -29,8 +29,8 @@ std::string shortened(const std::string& expression) {
 
 Json survey_as_json(const MaskFlags& flags, const attn::lab::MaskSurvey& survey) {
   return {{"mask", flags.mask},
-          {"queries", survey.queries.tokens},
-          {"keys", survey.keys.tokens},
+          {"queries", survey.queries},
+          {"keys", survey.keys},
           {"head", flags.head},
           {"allowed", survey.allowed},
           {"density", survey.density()},
@@ -60,8 +60,7 @@ void run_mask(const CommonFlags& common, const MaskFlags& flags) {
                                                          .trust_classify = true,
                                                          .progress = progress});
   const Json rows = Json::array({survey_as_json(flags, survey)});
-  if (flags.outputs.csv) write_output(*flags.outputs.csv, rows_as_csv(rows));
-  if (flags.outputs.svg) write_output(*flags.outputs.svg, lab::to_svg(survey, shortened(flags.mask)));
+  write_outputs(flags.outputs, rows_as_csv(rows), lab::to_svg(survey, shortened(flags.mask)));
 
   const bool is_small = std::max(queries, flags.tokens) <= kMostTextTokens;
   if (common.json) {

@@ -50,7 +50,7 @@ class MaskTerm {
     if (is("big-bird", 0, 3)) return checked(big_bird());
     if (is("prefix", 1, 1)) return checked(mask::Prefix{number(0)});
     if (is("documents", 1)) return checked(mask::Documents::from_lengths(numbers(0)));
-    if (is("padding", 1, 1)) return checked(mask::Padding::right(numbers(0)));
+    if (is("padding", 1, 1)) return checked(right_padding());
     if (is("left-padding", 1, 1)) return checked(mask::Padding::left(numbers(0), problem_.keys));
     if (is("block-sparse", 2)) return checked(mask::BlockSparse{table(1), number(0)});
     if (is("explicit", 1)) return checked(mask::Explicit{table(0)});
@@ -105,6 +105,11 @@ class MaskTerm {
       for (const char digit : row) *entry++ = digit == '1';
     }
     return entries;
+  }
+
+  attn::mask::Padding right_padding() const {
+    attn::detail::mask_parameter("mask::Padding", "length", number(0), 0, problem_.keys);
+    return attn::mask::Padding::right(numbers(0));
   }
 
   attn::mask::BigBird big_bird() const {

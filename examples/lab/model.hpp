@@ -20,6 +20,10 @@ class Model {
   virtual ~Model() = default;
 
   virtual const attn::lab::ModelConfig& config() const = 0;
+
+  /// Throws, in the name of `command`, unless the model can score this text.
+  virtual void check_text(const char* command, Ids ids) const = 0;
+
   virtual std::vector<std::int32_t> generate(Ids prompt, const attn::lab::GenerateOptions& options) const = 0;
   virtual double perplexity(Ids ids, const attn::lab::Progress& progress) const = 0;
   virtual std::vector<attn::lab::EvictionRow> compare_eviction(Ids text, const EvictFlags& flags,

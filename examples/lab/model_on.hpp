@@ -17,6 +17,10 @@ class ModelOn final : public Model {
 
   const attn::lab::ModelConfig& config() const override { return decoder_.config(); }
 
+  void check_text(const char* command, Ids ids) const override {
+    attn::lab::detail::check_scored_text(command, decoder_, ids);
+  }
+
   std::vector<std::int32_t> generate(Ids prompt, const attn::lab::GenerateOptions& options) const override {
     return attn::lab::generate(decoder_, prompt, options);
   }

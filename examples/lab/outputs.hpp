@@ -3,8 +3,11 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <list>
+#include <map>
+#include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "attn/lab/files.hpp"
@@ -17,20 +20,55 @@
 /// Fails before the long work, not after it, if a result has nowhere to go.
 inline void check_output_path(const char* flag, const std::filesystem::path& path) {
   const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  if (path.empty() || is_directory(path) || (!exists(path) && ::access(folder.c_str(), W_OK | X_OK) != 0)) {
+  const bool can_be_made = is_directory(folder) && ::access(folder.c_str(), W_OK | X_OK) == 0;
+  if (path.empty() || is_directory(path) || (!exists(path) && !can_be_made)) {
     attn::lab::detail::fail_file(path, "cannot be written; expected ", flag,
                                  " to name a file in a folder that exists");
   }
 }
 
-inline void check_outputs(const OutputFlags& flags) {
-  if (flags.csv) check_output_path("--csv", *flags.csv);
-  if (flags.svg) check_output_path("--svg", *flags.svg);
+/// Checks the path of each flag that is given, and that no two would replace one file.
+inline void check_outputs(const std::vector<std::pair<const char*, std::optional<std::string>>>& flags) {
+  std::map<std::filesystem::path, const char*> taken;
+  for (const auto& [flag, path] : flags) {
+    if (!path) continue;
+    check_output_path(flag, *path);
+    if (attn::lab::detail::is_written_in_place(*path)) continue;
+    const auto [first, is_new] = taken.emplace(weakly_canonical(std::filesystem::absolute(*path)), flag);
+    if (!is_new) {
+      throw UsageError(
+          attn::detail::join(first->second, " and ", flag, " both name ", *path, "; expected a file each"));
+    }
+  }
 }
 
-inline void write_output(const std::string& path, std::string_view bytes) {
-  attn::lab::write_file(path, bytes);
-  note("wrote ", path);
+inline void check_outputs(const OutputFlags& flags) {
+  check_outputs({{"--csv", flags.csv}, {"--svg", flags.svg}});
+}
+
+/// A command's files. None is replaced until all have been written.
+class OutputFiles {
+ public:
+  void add(const OutputFlags& flags, std::string csv, std::string svg) {
+    if (flags.csv) files_.emplace_back(*flags.csv, std::move(csv));
+    if (flags.svg) files_.emplace_back(*flags.svg, std::move(svg));
+  }
+
+  void write() const {
+    std::list<attn::lab::detail::Draft> drafts;
+    for (const auto& [path, bytes] : files_) drafts.emplace_back(path, bytes);
+    for (auto& draft : drafts) draft.commit();
+    for (const auto& file : files_) note("wrote ", file.first);
+  }
+
+ private:
+  std::vector<std::pair<std::string, std::string>> files_;
+};
+
+inline void write_outputs(const OutputFlags& flags, std::string csv, std::string svg) {
+  OutputFiles files;
+  files.add(flags, std::move(csv), std::move(svg));
+  files.write();
 }
 
 /// `rows` is one or more objects with the same keys, which become the header. A null leaves its cell empty.

@@ -53,13 +53,38 @@ RopeSweep plan_sweep(const RopeFlags& flags, const lab::ModelConfig& config) {
   const std::int64_t trained = flags.trained_length > 0 ? flags.trained_length : config.rope->trained_length;
   const std::int64_t context = flags.context > 0 ? flags.context : 2 * trained;
   const double ratio = static_cast<double>(context) / static_cast<double>(trained);
-  std::vector<std::string> methods = flags.methods.empty() ? RopeFlags::all_methods() : flags.methods;
+  std::vector<std::string> methods;
+  for (const std::string& method : flags.methods.empty() ? RopeFlags::all_methods() : flags.methods) {
+    if (std::ranges::count(methods, method) == 0) methods.push_back(method);
+  }
   if (std::holds_alternative<std::monostate>(config.rope->scaling) && std::erase(methods, "own") > 0 &&
       !flags.methods.empty()) {
     fail<attn::ArgumentError>(
         "rope: --methods has own, and this model's config.json names no scaling; expected none in its place");
   }
   return {trained, context, flags.factor > 0 ? flags.factor : std::max(ratio, 1.0), methods, {}};
+}
+
+/// A linear scaling does not say whether `max_position_embeddings` is the length before it or after.
+void note_if_trained_length_is_doubtful(const RopeFlags& flags, const lab::ModelConfig& config) {
+  if (flags.trained_length == 0 && std::holds_alternative<position::Linear>(config.rope->scaling) &&
+      config.rope->trained_length == config.max_positions) {
+    note("taking max_position_embeddings, ", config.max_positions,
+         ", for the length before this model's linear scaling; if it was another, give --trained-length");
+  }
+}
+
+/// No run lies on both sides of the trained length.
+std::vector<PositionBin> sweep_bins(const RopeSweep& sweep, std::int64_t count) {
+  std::vector<PositionBin> bins;
+  for (PositionBin bin : lab::detail::position_bins("rope", sweep.context, count)) {
+    if (bin.first < sweep.trained_length && sweep.trained_length <= bin.last) {
+      bins.push_back({bin.first, sweep.trained_length - 1});
+      bin.first = sweep.trained_length;
+    }
+    bins.push_back(bin);
+  }
+  return bins;
 }
 
 position::Rope rope_named(const std::string& method, const lab::RopeConfig& own, const RopeSweep& sweep) {
@@ -162,6 +187,7 @@ void run_rope(const CommonFlags& common, const RopeFlags& flags) {
   const auto light_folder = model_folder(name, false);
   const lab::ModelConfig config = lab::read_config(light_folder);
   RopeSweep sweep = plan_sweep(flags, config);
+  note_if_trained_length_is_doubtful(flags, config);
   const lab::Tokenizer tokenizer = load_tokenizer(light_folder);
   std::vector<std::int32_t> ids = tokenizer.encode(text);
   const auto bos = bos_token(flags.bos, tokenizer, config);
@@ -173,7 +199,7 @@ void run_rope(const CommonFlags& common, const RopeFlags& flags) {
                               ". Give a longer --text or a smaller --context");
   }
   ids.resize(static_cast<std::size_t>(sweep.context));
-  sweep.bins = lab::detail::position_bins("rope", sweep.context, flags.bins);
+  sweep.bins = sweep_bins(sweep, flags.bins);
   if (sweep.context <= sweep.trained_length) {
     note("a context of ", sweep.context, " stays within the trained length of ", sweep.trained_length,
          sweep.factor == 1 ? ", and at a --factor of 1 the methods change nothing" : "");
@@ -195,8 +221,7 @@ void run_rope(const CommonFlags& common, const RopeFlags& flags) {
                "; * is past the trained length of ", sweep.trained_length, "; lower is better)\n\n",
                rope_table(curves, sweep)));
   }
-  if (flags.outputs.csv) write_output(*flags.outputs.csv, rows_as_csv(rows));
-  if (flags.outputs.svg) write_output(*flags.outputs.svg, lab::to_svg(rope_plot(curves, sweep, name)));
+  write_outputs(flags.outputs, rows_as_csv(rows), lab::to_svg(rope_plot(curves, sweep, name)));
   if (!common.json) return;
   print_json({{"model", name},
               {"context", sweep.context},

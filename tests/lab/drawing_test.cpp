@@ -21,10 +21,10 @@ TEST_CASE("a survey counts a triangle's pairs and tiles, whether or not it trust
     CHECK(survey.full_tiles == 55);
     CHECK(survey.empty_tiles == 55);
     CHECK(survey.skipped_tiles == 55);
-    REQUIRE(survey.cells.shape() == attn::Shape{250, 250});
-    CHECK(survey.cells(24, 23) == 16);
-    CHECK(survey.cells(24, 24) == 10);
-    CHECK(survey.cells(24, 25) == 0);
+    REQUIRE(survey.grid.cells.shape() == attn::Shape{250, 250});
+    CHECK(survey.grid.cells(24, 23) == 16);
+    CHECK(survey.grid.cells(24, 24) == 10);
+    CHECK(survey.grid.cells(24, 25) == 0);
   }
   CHECK(attn::lab::survey_mask(attn::mask::Causal{}, {.keys = 8}).density() == 0.5625);
   check_error_line<attn::ArgumentError>(

@@ -116,18 +116,20 @@ TEST_CASE("heads times each variant, pools to each divisor, and writes both as C
   const auto report = run(arguments).json();
   const std::vector<std::string> names{"MHA", "GQA", "GQA, K=V", "MQA", "MLA"};
   const std::vector<int> widths{2 * 16 * 128, 2 * 4 * 128, 4 * 128, 2 * 128, 576};
-  REQUIRE(report["variants"].size() == 10);
+  CHECK(report["speed"]["backend"] == "cpu");
+  CHECK(report["speed"]["threads"] == 1);
+  REQUIRE(report["speed"]["rows"].size() == 10);
   for (std::size_t i = 0; i < 10; ++i) {
-    const auto& row = report["variants"][i];
+    const auto& row = report["speed"]["rows"][i];
     CHECK(row["variant"] == names[i % 5]);
     CHECK(row["cache_bytes"] == (i < 5 ? 8 : 32) * widths[i % 5] * 4);
     CHECK(row["decode_ms"] > 0);
   }
-  CHECK(report["variants"][0]["parameters"] == 4 * 2048 * 2048);
+  CHECK(report["speed"]["rows"][0]["parameters"] == 4 * 2048 * 2048);
 
   const auto config = nlohmann::json::parse(slurp(model() + "/config.json"));
-  const auto& unchanged = report["pooling"].front();
-  const auto& pooled = report["pooling"].back();
+  const auto& unchanged = report["pooling"]["rows"].front();
+  const auto& pooled = report["pooling"]["rows"].back();
   CHECK(unchanged["kv_heads"] == config["num_key_value_heads"]);
   CHECK(unchanged["kl"] == 0);
   const double plain = run({"perplexity", "--model", model(), "--context", "40", "--bos", "never", "--json"})
@@ -143,6 +145,7 @@ TEST_CASE("heads times each variant, pools to each divisor, and writes both as C
   CHECK(slurp(file("pooling.csv")).starts_with("kv_heads,cache_bytes,perplexity,kl,top1\n"));
   CHECK(slurp(file("speed.svg")).find(">MLA<") != std::string::npos);
   CHECK(slurp(file("pooling.svg")).find("KV heads after pooling") != std::string::npos);
+  CHECK(slurp(file("pooling.svg")).find(">1.5<") == std::string::npos);
 }
 
 TEST_CASE("heads runs either part alone, and names what it cannot do") {
@@ -152,7 +155,7 @@ TEST_CASE("heads runs either part alone, and names what it cannot do") {
   CHECK(speed.out.find("\nMLA ") != std::string::npos);
   CHECK(!run({"heads", "--only", "pooling", "--model", model(), "--context", "9", "--json"})
              .json()
-             .contains("variants"));
+             .contains("speed"));
 
   const TempDir folder;
   const auto check_refused = [](const Words& arguments, int code, const char* cause) {
@@ -165,6 +168,15 @@ TEST_CASE("heads runs either part alone, and names what it cannot do") {
   check_refused({"heads", "--cached", "8,0"}, 2, "--cached");
   check_refused({"heads", "--only", "pooling", "--svg", folder.path() / "a.svg"}, 2, "--pooling-svg");
   check_refused({"heads", "--pooling-csv", folder.path() / "absent" / "a.csv"}, 1, "--pooling-csv");
+  check_refused({"heads", "--only", "speed", "--model", model()}, 2, "--model is for the other part");
+  check_refused({"heads", "--only", "pooling", "--cached", "5"}, 2, "--cached is for the other part");
+
+  const std::string kept = folder.write("kept.csv", "old");
+  check_refused({"heads", "--csv", kept, "--pooling-csv", kept}, 2, "both name");
+  check_refused({"heads", "--model", model("gpt2"), "--cached", "16", "--csv", kept}, 1, "512 positions");
+  check_refused({"heads", "--model", model(), "--text", folder.write("empty.txt", ""), "--csv", kept}, 1,
+                "heads: the text has");
+  CHECK(slurp(kept) == "old");
 }
 
 }  // namespace lab_heads_test

@@ -141,6 +141,16 @@ TEST_CASE("an unsupported model is refused before its weights are fetched") {
   CHECK(fs::exists(find_model("lab/tiny", {.weights = false}) / "tokenizer.json"));
 }
 
+TEST_CASE("a config is fetched alone, and the rest of its model later") {
+  MockHub hub;
+  const fs::path file = attn::lab::find_config("lab/tiny");
+  CHECK(downloads(hub) == Lines{"config.json"});
+  CHECK(attn::lab::find_config("lab/tiny") == file);
+  CHECK(attn::lab::find_config(file) == file);
+  CHECK(hub.take_requests().empty());
+  CHECK(gets_weights());
+}
+
 TEST_CASE("a broken transfer resumes where it stopped") {
   MockHub hub;
   find_model("lab/tiny", {.weights = false});

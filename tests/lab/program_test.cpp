@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <filesystem>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
@@ -147,6 +148,40 @@ TEST_CASE("base-bound gives the least base for each length, and where a given ba
   CHECK(rows[2]["supported_length"] == 1554);
 }
 
+TEST_CASE("base-bound takes a model's scaling, window and still pairs into account") {
+  const TempDir folder;
+  const std::string svg = folder.path() / "bound.svg";
+  const std::string yarn =
+      folder.write("yarn.json", R"({"model_type": "qwen2", "max_position_embeddings": 1024,
+      "rope_scaling": {"type": "yarn", "factor": 4}})");
+  CHECK(run({"base-bound", "--model", yarn, "--svg", svg, "--json"}).json()["rows"].back()["length"] == 4096);
+  CHECK(slurp(svg).find(">Supported length") != std::string::npos);
+  CHECK(slurp(svg).find("base 10000, scaled") != std::string::npos);
+
+  // The sliding layers' base, 10,000, first fails at 1,707 with heads of 128.
+  const std::string gemma =
+      folder.write("gemma.json", R"({"model_type": "gemma4_text", "head_dim": 128, "sliding_window": 1024})");
+  const auto rows = run({"base-bound", "--model", gemma, "--lengths", "8192", "--json"}).json()["rows"];
+  REQUIRE(rows.size() == 2);
+  CHECK(rows[0]["window"] == 1024);
+  CHECK(rows[0]["base_lower_bound"] == 4300);
+  CHECK(rows[0]["supported_length"] == 8192);
+  CHECK(rows[1]["window"].is_null());
+  CHECK(rows[1]["dim"] == 128);
+}
+
+TEST_CASE("a command that cannot write all its files replaces none") {
+  const TempDir folder;
+  const std::string kept = folder.write("kept.csv", "old");
+  check_fails({"mask", "--csv", kept, "--svg", folder.path() / "." / "kept.csv"}, 2,
+              "--csv and --svg both name");
+  check_fails({"mask", "--csv", kept, "--svg", "/dev/full"}, 1, "/dev/full: cannot be written");
+  fs::permissions(kept, fs::perms::owner_all);
+  check_fails({"mask", "--csv", kept + "/a.csv"}, 1, "a folder that exists");
+  CHECK(slurp(kept) == "old");
+  CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
+}
+
 TEST_CASE("mask and base-bound say which flag is wrong") {
   check_fails({"mask", "windw(3)"}, 2, "no mask is called 'windw'");
   check_fails({"mask", "window"}, 2, "window has 0 arguments; expected 1");
@@ -157,6 +192,7 @@ TEST_CASE("mask and base-bound say which flag is wrong") {
   check_fails({"mask", std::string(300, '!') + "causal"}, 2, "at most 256 operands");
   check_fails({"mask", "explicit(10, 1)"}, 2, "row '1'");
   check_fails({"mask", "documents(3, 5)", "--tokens", "9"}, 2, "covers 8 positions");
+  check_fails({"mask", "padding(20)", "--tokens", "6"}, 2, "length is 20");
   check_fails({"mask", "--csv", "/no/such/mask.csv"}, 1, "/no/such/mask.csv");
   check_fails({"base-bound", "--dim", "7"}, 2, "even");
   check_fails({"base-bound", "--base", "nan"}, 2, "--base");

@@ -74,7 +74,7 @@ TEST_CASE("rope prints a table, and writes CSV and a plot, with the trained leng
   const std::string csv = folder.path() / "rope.csv";
   const std::string svg = folder.path() / "rope.svg";
   const Run result = run({"rope", "--model", model(), "--trained-length", "20", "--bins", "2", "--methods",
-                          "none,YaRN", "--csv", csv, "--svg", svg});
+                          "none,YaRN,yarn", "--csv", csv, "--svg", svg});
   REQUIRE_MESSAGE(result.code == 0, result.errors);
   CHECK(result.out.find("0 - 19  ") != std::string::npos);
   CHECK(result.out.find("20 - 38 *") != std::string::npos);
@@ -88,6 +88,23 @@ TEST_CASE("rope prints a table, and writes CSV and a plot, with the trained leng
   CHECK(within.json()["totals"].size() == 6);
   CHECK(within.json()["totals"][0]["beyond"].is_null());
   CHECK(within.errors.find("stays within the trained length of 512") != std::string::npos);
+}
+
+TEST_CASE("rope finds a linear model's trained length or asks for it, and cuts a run there") {
+  const TempDir folder;
+  std::filesystem::copy(model(), folder.path());
+  const Words words{"rope",   "--model", folder.path(), "--context", "40",
+                    "--bins", "1",       "--methods",   "own",       "--json"};
+  perplexity_with_keys(folder, {{"rope_type", "linear"}, {"factor", 2}});
+  CHECK(run(words).errors.find("give --trained-length") != std::string::npos);
+  perplexity_with_keys(folder,
+                       {{"rope_type", "linear"}, {"factor", 2}, {"original_max_position_embeddings", 16}});
+  const Run result = run(words);
+  CHECK(result.errors.empty());
+  const auto rows = result.json()["rows"];
+  REQUIRE(rows.size() == 2);
+  CHECK(rows[0]["last"] == 15);
+  CHECK(rows[1]["first"] == 16);
 }
 
 TEST_CASE("rope refuses a short text, a model without RoPE and impossible flags") {

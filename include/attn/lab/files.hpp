@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "attn/core/error.hpp"
 
@@ -55,26 +56,57 @@ inline std::string read_file(const std::filesystem::path& path, std::size_t max_
   return bytes;
 }
 
+/// A device or a pipe must be written to, not replaced.
+inline bool is_written_in_place(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_other(path, ignored);
+}
+
+/// A file's new bytes, written beside it until `commit` renames them. A device or a pipe gets them at once.
+class Draft {
+ public:
+  Draft(std::filesystem::path path, std::string_view bytes) : path_(std::move(path)) {
+    std::error_code ignored;
+    // A link must keep pointing at its file.
+    target_ = std::filesystem::is_regular_file(path_, ignored) ? std::filesystem::canonical(path_) : path_;
+    if (!is_written_in_place(path_)) draft_ = join(target_.string(), ".", ::getpid(), ".tmp");
+    const File file(std::fopen(draft_.empty() ? path_.c_str() : draft_.c_str(), "wb"));
+    if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
+        std::fflush(file.get()) != 0 || (!draft_.empty() && ::fsync(fileno(file.get())) != 0)) {
+      give_up();
+    }
+  }
+
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() { discard(); }
+
+  void commit() {
+    if (!draft_.empty() && std::rename(draft_.c_str(), target_.c_str()) != 0) give_up();
+    draft_.clear();
+  }
+
+ private:
+  void discard() const {
+    if (!draft_.empty()) ::unlink(draft_.c_str());
+  }
+
+  [[noreturn]] void give_up() const {
+    const std::string cause = last_system_error();
+    discard();
+    fail_file(path_, "cannot be written: ", cause);
+  }
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;
+  std::string draft_;
+};
+
 }  // namespace detail
 
 /// Replaces a file whole or not at all: writes beside it, then renames.
 inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
-  std::error_code ignored;
-  const std::filesystem::file_status status = std::filesystem::status(path, ignored);
-  // A device or a pipe must be written to, not replaced; a link must keep pointing at its file.
-  const bool in_place = std::filesystem::is_other(status);
-  const std::filesystem::path target = is_regular_file(status) ? std::filesystem::canonical(path) : path;
-  const std::string draft = in_place ? path.string() : detail::join(target.string(), ".", ::getpid(), ".tmp");
-  const detail::File file(std::fopen(draft.c_str(), "wb"));
-  const bool written = file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
-                       std::fflush(file.get()) == 0;
-  if (written &&
-      (in_place || (::fsync(fileno(file.get())) == 0 && std::rename(draft.c_str(), target.c_str()) == 0))) {
-    return;
-  }
-  const std::string cause = detail::last_system_error();
-  if (!in_place) std::filesystem::remove(draft, ignored);
-  detail::fail_file(path, "cannot be written: ", cause);
+  detail::Draft(path, bytes).commit();
 }
 
 }  // namespace attn::lab

@@ -20,7 +20,7 @@
 #include "attn/mask/causal.hpp"
 #include "attn/position/rope.hpp"
 
-namespace attn::lab {
+namespace attn::lab::detail {
 
 /// One layer, decoding one token after `cached` others.
 struct HeadSpeedRow {
@@ -30,8 +30,6 @@ struct HeadSpeedRow {
   std::int64_t parameters = 0;
   double decode_ms = std::numeric_limits<double>::infinity();  ///< the best run, projections included
 };
-
-namespace detail {
 
 /// The sizes of a layer of DeepSeek-V2-Lite.
 inline constexpr std::int64_t kTimedWidth = 2048;
@@ -113,32 +111,28 @@ class TimedLayer {
   Cache cache_;
 };
 
-}  // namespace detail
-
 /// Times a decoded token in fp32 layers of 16 heads of 128 on a width of 2,048, which differ in their KV
 /// heads: MHA, GQA with 4, the same with K = V, MQA, and MLA with a latent of 512 + 64. At each count of
 /// `cached` tokens they run in turns, so that a busy machine slows all alike.
 template <Backend B>
 std::vector<HeadSpeedRow> time_heads(const B& backend, std::span<const std::int64_t> cached,
                                      const Progress& progress = {}) {
-  using detail::kTimedDim, detail::kTimedHeads, detail::kTimedWidth;
   constexpr int kRounds = 15;
   for (const std::int64_t count : cached) {
     if (count < 1)
       attn::detail::fail<ArgumentError>("time_heads: cached holds ", count, "; expected 1 or more");
   }
-  std::vector<detail::TimedLayer<B>> layers;
+  std::vector<TimedLayer<B>> layers;
   layers.emplace_back(backend, "MHA", heads::Gqa{{kTimedHeads, kTimedHeads, kTimedDim}});
   layers.emplace_back(backend, "GQA", heads::Gqa{{kTimedHeads, 4, kTimedDim}});
-  layers.emplace_back(backend, "GQA, K=V",
-                      heads::SharedKv{{kTimedHeads, 4, kTimedDim, detail::kTimedRopeDim, true}});
+  layers.emplace_back(backend, "GQA, K=V", heads::SharedKv{{kTimedHeads, 4, kTimedDim, kTimedRopeDim, true}});
   layers.emplace_back(backend, "MQA", heads::Gqa{{kTimedHeads, 1, kTimedDim}});
   layers.emplace_back(backend, "MLA", heads::Mla{{.heads = kTimedHeads, .q_rank = 0}});
 
-  const auto token = detail::seeded_noise(backend, {1, 1, kTimedWidth}, 0, 1);
+  const auto token = seeded_noise(backend, {1, 1, kTimedWidth}, 0, 1);
   std::vector<HeadSpeedRow> rows;
   for (const std::int64_t count : cached) {
-    const auto text = detail::seeded_noise(backend, {1, count, kTimedWidth}, 1, 1);
+    const auto text = seeded_noise(backend, {1, count, kTimedWidth}, 1, 1);
     const std::size_t first = rows.size();
     for (auto& layer : layers) {
       rows.push_back(layer.start(text, token));
@@ -153,4 +147,4 @@ std::vector<HeadSpeedRow> time_heads(const B& backend, std::span<const std::int6
   return rows;
 }
 
-}  // namespace attn::lab
+}  // namespace attn::lab::detail

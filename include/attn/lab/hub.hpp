@@ -40,9 +40,14 @@ inline bool is_hub_name(std::string_view name) {
          (slash == std::string_view::npos || is_hub_word(name.substr(slash + 1)));
 }
 
-inline bool is_complete_model(const std::filesystem::path& folder, bool weights) {
-  if (!leads_to_file(folder / kConfigFile) || !leads_to_file(folder / kTokenizerFile)) return false;
-  if (!weights || leads_to_file(folder / kWeightsFile)) return true;
+/// How much of a model is wanted. Each includes those before it.
+enum class ModelPart : std::uint8_t { Config, Tokenizer, Weights };
+
+inline bool is_complete_model(const std::filesystem::path& folder, ModelPart part) {
+  if (!leads_to_file(folder / kConfigFile)) return false;
+  if (part == ModelPart::Config) return true;
+  if (!leads_to_file(folder / kTokenizerFile)) return false;
+  if (part == ModelPart::Tokenizer || leads_to_file(folder / kWeightsFile)) return true;
   if (!leads_to_file(folder / kShardIndexFile)) return false;
   const ShardIndex index = read_shard_index(folder / kShardIndexFile);
   return std::all_of(index.begin(), index.end(),
@@ -57,11 +62,12 @@ class ModelDownload {
     if (!progress_) progress_ = [](const std::string&, std::int64_t, std::int64_t) {};
   }
 
-  std::filesystem::path run(bool weights) {
+  std::filesystem::path run(ModelPart part) {
+    const bool weights = part == ModelPart::Weights;
     if (!fetch(kConfigFile)) hub_.fail_hub("has no ", kConfigFile, "; expected a transformers checkpoint");
-    fetch(kGenerationConfigFile);
+    if (part != ModelPart::Config) fetch(kGenerationConfigFile);
     if (weights) read_config(cache_.snapshot(commit_));  // refuses a model before gigabytes are spent on it
-    if (!fetch(kTokenizerFile)) hub_.fail_hub("has no ", kTokenizerFile);
+    if (part != ModelPart::Config && !fetch(kTokenizerFile)) hub_.fail_hub("has no ", kTokenizerFile);
     if (weights && !fetch(kWeightsFile)) fetch_shards();
     // Last, so that a failure leaves the version that was in use as it was.
     writing([&] { cache_.make_current(commit_); });
@@ -127,6 +133,29 @@ class ModelDownload {
   std::string commit_;
 };
 
+inline std::filesystem::path find_folder(const std::string& name, ModelPart part,
+                                         const DownloadProgress& progress) {
+  if (name.empty()) fail<FileError>("the model's name is empty; expected a folder or a hub name");
+  std::filesystem::path path = name;
+  if (entry_exists(path) || !is_hub_name(name)) {
+    require_model_folder(path);
+    return path;
+  }
+  const CachedModel cache(hub_cache_root(), name);
+  if (const auto cached = cache.current(); cached && is_complete_model(*cached, part)) {
+    return *cached;
+  }
+  if (std::error_code ignored; std::filesystem::is_directory(path.parent_path(), ignored)) {
+    fail_file(path, "no such folder; it is taken for a path, not a hub name, as the folder ",
+              path.parent_path().string(), " exists here");
+  }
+  if (hub_is_off()) {
+    fail<HubError>(name, ": is not in the cache at ", hub_cache_root().string(),
+                   ", and HF_HUB_OFFLINE forbids a download");
+  }
+  return ModelDownload(name, cache, progress).run(part);
+}
+
 }  // namespace detail
 
 /// The folder that holds a model: the one given, or that of a hub name in the Hugging Face cache. The network
@@ -136,26 +165,16 @@ class ModelDownload {
 /// cannot be had.
 inline std::filesystem::path find_model(const std::string& folder_or_hub_name,
                                         const HubOptions& options = {}) {
-  const std::string& name = folder_or_hub_name;
-  if (name.empty()) detail::fail<FileError>("the model's name is empty; expected a folder or a hub name");
-  std::filesystem::path path = name;
-  if (detail::entry_exists(path) || !detail::is_hub_name(name)) {
-    detail::require_model_folder(path);
-    return path;
-  }
-  const detail::CachedModel cache(detail::hub_cache_root(), name);
-  if (const auto cached = cache.current(); cached && detail::is_complete_model(*cached, options.weights)) {
-    return *cached;
-  }
-  if (std::error_code ignored; std::filesystem::is_directory(path.parent_path(), ignored)) {
-    detail::fail_file(path, "no such folder; it is taken for a path, not a hub name, as the folder ",
-                      path.parent_path().string(), " exists here");
-  }
-  if (detail::hub_is_off()) {
-    detail::fail<HubError>(name, ": is not in the cache at ", detail::hub_cache_root().string(),
-                           ", and HF_HUB_OFFLINE forbids a download");
-  }
-  return detail::ModelDownload(name, cache, options.progress).run(options.weights);
+  using detail::ModelPart;
+  return detail::find_folder(folder_or_hub_name, options.weights ? ModelPart::Weights : ModelPart::Tokenizer,
+                             options.progress);
+}
+
+/// A model's config.json, for `read_positions`: the file given, or that of a folder or a hub name. No other
+/// file is needed or fetched.
+inline std::filesystem::path find_config(const std::string& path_or_hub_name) {
+  if (detail::leads_to_file(path_or_hub_name)) return path_or_hub_name;
+  return detail::find_folder(path_or_hub_name, detail::ModelPart::Config, nullptr) / detail::kConfigFile;
 }
 
 }  // namespace attn::lab

@@ -27,11 +27,14 @@ inline std::string percent_of(double share) { return svg::number(100 * share, 4)
 class MaskFigure {
  public:
   explicit MaskFigure(const MaskSurvey& survey)
-      : survey_(survey), cell_width_(cell_size(survey.keys)), cell_height_(cell_size(survey.queries)) {}
+      : survey_(survey),
+        grid_(survey.grid),
+        cell_width_(cell_size(survey.grid.keys)),
+        cell_height_(cell_size(survey.grid.queries)) {}
 
   std::string document(std::string_view title) const {
     const std::string summary =
-        attn::detail::join(survey_.allowed, " of ", survey_.queries.tokens, " x ", survey_.keys.tokens,
+        attn::detail::join(survey_.allowed, " of ", grid_.queries.tokens, " x ", grid_.keys.tokens,
                            " pairs allowed: ", percent_of(survey_.density()));
     const double width = std::ceil(std::max({right() + 170, kLeft + svg::text_width(title, svg::kTitleFont),
                                              kLeft + svg::text_width(summary, svg::kFont)}));
@@ -69,13 +72,13 @@ class MaskFigure {
     return static_cast<double>(std::min<std::int64_t>(512 / axis.cells(), 40));
   }
 
-  double right() const { return kLeft + cell_width_ * static_cast<double>(survey_.keys.cells()); }
-  double bottom() const { return kTop + cell_height_ * static_cast<double>(survey_.queries.cells()); }
-  bool is_exact() const { return survey_.queries.cell_tokens() * survey_.keys.cell_tokens() == 1; }
+  double right() const { return kLeft + cell_width_ * static_cast<double>(grid_.keys.cells()); }
+  double bottom() const { return kTop + cell_height_ * static_cast<double>(grid_.queries.cells()); }
+  bool is_exact() const { return grid_.queries.cell_tokens() * grid_.keys.cell_tokens() == 1; }
 
   std::size_t shade(std::int64_t row, std::int64_t column) const {
-    const std::int64_t allowed = survey_.cells(row, column);
-    const std::int64_t pairs = survey_.queries.tokens_in(row) * survey_.keys.tokens_in(column);
+    const std::int64_t allowed = grid_.cells(row, column);
+    const std::int64_t pairs = grid_.queries.tokens_in(row) * grid_.keys.tokens_in(column);
     if (allowed == 0) return 0;
     if (allowed == pairs) return kShades.size() - 1;
     return 20 * allowed <= pairs ? 1
@@ -113,8 +116,8 @@ class MaskFigure {
 
   std::string row_markup(std::int64_t row) const {
     std::array<std::vector<Run>, kShades.size()> runs;
-    for (std::int64_t first = 0, end = 0; first < survey_.keys.cells(); first = end) {
-      while (end < survey_.keys.cells() && shade(row, end) == shade(row, first)) ++end;
+    for (std::int64_t first = 0, end = 0; first < grid_.keys.cells(); first = end) {
+      while (end < grid_.keys.cells() && shade(row, end) == shade(row, first)) ++end;
       runs[shade(row, first)].push_back({first, end - first});
     }
     std::string markup;
@@ -127,7 +130,7 @@ class MaskFigure {
     std::map<std::string, std::string> names;
     std::string definitions;
     std::string uses;
-    for (std::int64_t row = 0; row < survey_.queries.cells(); ++row) {
+    for (std::int64_t row = 0; row < grid_.queries.cells(); ++row) {
       const auto [known, is_new] = names.try_emplace(row_markup(row), attn::detail::join("r", row));
       if (is_new) definitions += svg::element("g", {{"id", known->second}}, known->first);
       uses += svg::element("use", {{"href", "#" + known->second}, {"y", static_cast<double>(row)}});
@@ -155,11 +158,11 @@ class MaskFigure {
     std::string labels = svg::text((kLeft + right()) / 2, bottom() + 44, "middle", "Key position");
     labels += svg::element("g", {{"transform", "rotate(-90)"}},
                            svg::text(-(kTop + bottom()) / 2, 24, "middle", "Query position"));
-    for_each_tick(survey_.keys, [&](double offset, const std::string& label) {
+    for_each_tick(grid_.keys, [&](double offset, const std::string& label) {
       lines += "M" + svg::pair(kLeft + offset, bottom()) + "v5";
       labels += svg::text(kLeft + offset, bottom() + 19, "middle", label);
     });
-    for_each_tick(survey_.queries, [&](double offset, const std::string& label) {
+    for_each_tick(grid_.queries, [&](double offset, const std::string& label) {
       lines += "M" + svg::pair(kLeft, kTop + offset) + "h-5";
       labels += svg::text(kLeft - 8, kTop + offset + 4.5, "end", label);
     });
@@ -170,11 +173,11 @@ class MaskFigure {
   std::string grid() const {
     if (std::min(cell_width_, cell_height_) < 8) return "";
     std::string lines;
-    for (std::int64_t column = 1; column < survey_.keys.cells(); ++column) {
+    for (std::int64_t column = 1; column < grid_.keys.cells(); ++column) {
       lines += "M" + svg::pair(kLeft + cell_width_ * static_cast<double>(column), kTop) + "V" +
                svg::number(bottom());
     }
-    for (std::int64_t row = 1; row < survey_.queries.cells(); ++row) {
+    for (std::int64_t row = 1; row < grid_.queries.cells(); ++row) {
       lines +=
           "M" + svg::pair(kLeft, kTop + cell_height_ * static_cast<double>(row)) + "H" + svg::number(right());
     }
@@ -199,11 +202,12 @@ class MaskFigure {
     }
     if (is_exact()) return markup;
     return markup + svg::text(x, y + 16, "start",
-                              attn::detail::join("cells of ", survey_.queries.cell_tokens(), " x ",
-                                                 survey_.keys.cell_tokens()));
+                              attn::detail::join("cells of ", grid_.queries.cell_tokens(), " x ",
+                                                 grid_.keys.cell_tokens()));
   }
 
   const MaskSurvey& survey_;
+  const MaskGrid& grid_;
   double cell_width_;
   double cell_height_;
 };
@@ -223,10 +227,10 @@ inline std::string to_table(const MaskSurvey& survey) {
 /// A line per row of cells: '#' where all pairs are allowed, '.' where none is, and else '+'.
 inline std::string to_text(const MaskSurvey& survey) {
   std::string lines;
-  for (std::int64_t row = 0; row < survey.queries.cells(); ++row) {
-    for (std::int64_t column = 0; column < survey.keys.cells(); ++column) {
-      const std::int64_t allowed = survey.cells(row, column);
-      const bool is_full = allowed == survey.queries.tokens_in(row) * survey.keys.tokens_in(column);
+  for (std::int64_t row = 0; row < survey.grid.queries.cells(); ++row) {
+    for (std::int64_t column = 0; column < survey.grid.keys.cells(); ++column) {
+      const std::int64_t allowed = survey.grid.cells(row, column);
+      const bool is_full = allowed == survey.grid.queries.tokens_in(row) * survey.grid.keys.tokens_in(column);
       lines += allowed == 0 ? '.' : (is_full ? '#' : '+');
     }
     lines += '\n';

@@ -32,6 +32,8 @@ struct MaskSurveyOptions {
   std::function<void(std::int64_t done, std::int64_t total)> progress = {};
 };
 
+namespace detail {
+
 /// An axis of tokens, cut into few enough cells to draw.
 struct MaskAxis {
   static constexpr std::int64_t kMostCells = 256;
@@ -46,21 +48,27 @@ struct MaskAxis {
   }
 };
 
-/// What one head of a mask looks like.
-struct MaskSurvey {
+struct MaskGrid {
   MaskAxis queries;
   MaskAxis keys;
+  Tensor<std::int64_t> cells = {};  ///< the allowed pairs in each cell, [queries, keys]
+};
+
+}  // namespace detail
+
+/// What one head of a mask looks like.
+struct MaskSurvey {
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
   std::int64_t tile = 0;
   std::int64_t allowed = 0;  ///< pairs of a query and a key
   std::int64_t empty_tiles = 0;
   std::int64_t partial_tiles = 0;
   std::int64_t full_tiles = 0;
-  std::int64_t skipped_tiles = 0;   ///< those that `classify` calls empty
-  Tensor<std::int64_t> cells = {};  ///< the allowed pairs in each cell, [queries, keys]
+  std::int64_t skipped_tiles = 0;  ///< those that `classify` calls empty
+  detail::MaskGrid grid = {};      ///< internal: what `to_text` and `to_svg` draw
 
-  double density() const {
-    return static_cast<double>(allowed) / static_cast<double>(queries.tokens * keys.tokens);
-  }
+  double density() const { return static_cast<double>(allowed) / static_cast<double>(queries * keys); }
 
   double share_of_tiles(std::int64_t count) const {
     return static_cast<double>(count) / static_cast<double>(empty_tiles + partial_tiles + full_tiles);
@@ -99,18 +107,18 @@ inline std::int64_t pairs_in(Range queries, Range keys) {
 template <class Bound>
 void survey_tile(const Bound& mask, Site head, bool trust_classify, Range queries, Range keys,
                  MaskSurvey& survey) {
-  const auto q_start = static_cast<std::int32_t>(survey.queries.first_position);
+  const auto q_start = static_cast<std::int32_t>(survey.grid.queries.first_position);
   const Range q_pos{q_start + queries.min, q_start + queries.max};
   const Coverage said =
       attn::detail::classify(mask, {head.batch, head.head, head.kv_head, q_pos, keys, queries, keys});
   std::int64_t allowed = 0;
   if (!trust_classify || said != Coverage::Empty) {
-    for_each_piece(queries, survey.queries.cell_tokens(), [&](std::int64_t row, Range rows) {
-      for_each_piece(keys, survey.keys.cell_tokens(), [&](std::int64_t column, Range columns) {
+    for_each_piece(queries, survey.grid.queries.cell_tokens(), [&](std::int64_t row, Range rows) {
+      for_each_piece(keys, survey.grid.keys.cell_tokens(), [&](std::int64_t column, Range columns) {
         const std::int64_t pairs = trust_classify && said == Coverage::Full
                                        ? pairs_in(rows, columns)
                                        : allowed_pairs(mask, head, q_start, rows, columns);
-        survey.cells(row, column) += pairs;
+        survey.grid.cells(row, column) += pairs;
         allowed += pairs;
       });
     });
@@ -140,9 +148,11 @@ MaskSurvey survey_mask(const M& mask, const MaskSurveyOptions& options) {
             .head = checked("head", options.head, 0, heads - 1)};
   head.kv_head = head.head / (heads / kv_heads);
 
-  MaskSurvey survey{
-      .queries = {keys - queries, queries}, .keys = {0, keys}, .tile = checked("tile", options.tile, 1)};
-  survey.cells = Tensor<std::int64_t>({survey.queries.cells(), survey.keys.cells()});
+  MaskSurvey survey{.queries = queries,
+                    .keys = keys,
+                    .tile = checked("tile", options.tile, 1),
+                    .grid = {{keys - queries, queries}, {0, keys}}};
+  survey.grid.cells = Tensor<std::int64_t>({survey.grid.queries.cells(), survey.grid.keys.cells()});
   const auto lender = attn::detail::lender(attn::detail::Serial{});
   const auto bound =
       attn::detail::bind_mask(mask, lender, {batch, heads, kv_heads, queries, keys, 1, 1, keys});

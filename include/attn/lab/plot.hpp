@@ -37,6 +37,7 @@ struct Plot {
   bool log_y = false;
   std::vector<Series> series{};
   bool log_x = false;
+  bool whole_x = false;  ///< x counts things, so a linear axis has ticks at whole numbers only
 };
 
 namespace detail {
@@ -45,7 +46,9 @@ namespace detail {
 class Figure {
  public:
   explicit Figure(const Plot& plot)
-      : plot_(plot), x_axis_(x_values(plot), plot.log_x), y_axis_(y_values(plot), plot.log_y) {
+      : plot_(plot),
+        x_axis_(x_values(plot), plot.log_x, plot.whole_x ? 1 : 0),
+        y_axis_(y_values(plot), plot.log_y) {
     for (const Axis::Tick& tick : y_axis_.ticks()) {
       left_ = std::max(left_, 48 + svg::text_width(tick.label, svg::kFont));
     }

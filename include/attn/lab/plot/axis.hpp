@@ -21,8 +21,9 @@ class Axis {
     std::string label;
   };
 
-  /// Values that are not finite are ignored.
-  Axis(const std::vector<double>& values, bool logarithmic) : logarithmic_(logarithmic) {
+  /// Values that are not finite are ignored. A linear axis has its ticks at least `least_step` apart.
+  Axis(const std::vector<double>& values, bool logarithmic, double least_step = 0)
+      : logarithmic_(logarithmic) {
     double least = std::numeric_limits<double>::infinity();
     double most = -least;
     for (const double value : values) {
@@ -38,7 +39,7 @@ class Axis {
     if (logarithmic) {
       fit_logarithmic(least, most);
     } else {
-      fit_linear(least, most);
+      fit_linear(least, most, least_step);
     }
     if (has_zero_row()) ticks_.push_back({0, zero_label_});
   }
@@ -85,14 +86,15 @@ class Axis {
     return multiples;
   }
 
-  void fit_linear(double least, double most) {
+  void fit_linear(double least, double most, double least_step) {
     const double size = std::max(std::abs(least), std::abs(most));
     if (most - least <= std::max(size * 1e-6, kTiny)) {
       const double margin = size > kTiny ? size / 10 : 1;
       least -= margin;
       most += margin;
     }
-    for (const double value : fit_steps(least, most, round_up((most - least) / 8))) add_tick(value);
+    const double step = std::max(least_step, round_up((most - least) / 8));
+    for (const double value : fit_steps(least, most, step)) add_tick(value);
   }
 
   void fit_logarithmic(double least, double most) {
