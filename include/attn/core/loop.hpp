@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 
+#include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
 
 namespace attn {
@@ -42,12 +43,14 @@ void for_each_row(const B& backend, std::int64_t rows, std::int64_t cost, const 
   backend.for_each(rows * kLanes, cost / kLanes, SharedRows<Body, kLanes>{body});
 }
 
-template <class R>
+template <class T>
 struct AddElement {
-  R* to;
-  const R* from;
+  T* to;
+  const T* from;
 
-  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t i) const { to[i] += from[i]; }
+  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t i) const {
+    to[i] = convert<T>(convert<Real<T>>(to[i]) + convert<Real<T>>(from[i]));
+  }
 };
 
 /// A row of [batch, heads, tokens, ...], by its three indices.

@@ -77,4 +77,11 @@ ATTN_HD void write_rotated(const R& rotation, Pairing pairing, RotarySite site, 
   }
 }
 
+/// Turns a lane's share of a row where it lies.
+template <class R, class T>
+ATTN_HD void rotate_lane(const R& rotation, Pairing pairing, RotarySite site, T* row, Lane lane) {
+  const auto from = [row](int channel) { return convert<Real<T>>(row[channel]); };
+  write_rotated(rotation, pairing, site, from, pairing.dim, row, lane);
+}
+
 }  // namespace attn::detail

@@ -67,6 +67,11 @@ struct KeyEncoding {
 };
 
 template <class Source>
+concept HasKeyEncoding = requires(const Source& source) {
+  { source.encoding } -> std::convertible_to<KeyEncoding>;
+};
+
+template <class Source>
 ATTN_HD Range scan_positions(const Source& source, Head head, Range indices) {
   const std::int32_t first = source.position(head, indices.min);
   Range range{first, first};

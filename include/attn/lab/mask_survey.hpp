@@ -143,7 +143,7 @@ MaskSurvey survey_mask(const M& mask, const MaskSurveyOptions& options) {
   const std::int32_t batch = checked("batch", options.batch, 1);
   const std::int32_t heads = checked("heads", options.heads, 1);
   const std::int32_t kv_heads = checked("kv_heads", options.kv_heads.value_or(heads), 1, heads);
-  attn::detail::check_mask_heads("survey_mask", heads, kv_heads);
+  attn::detail::check_head_counts("survey_mask", heads, kv_heads);
   Site head{.batch = checked("sequence", options.sequence, 0, batch - 1),
             .head = checked("head", options.head, 0, heads - 1)};
   head.kv_head = head.head / (heads / kv_heads);

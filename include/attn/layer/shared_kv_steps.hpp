@@ -26,10 +26,9 @@ struct UnturnOutput {
 
   ATTN_HD void operator()(std::int64_t index, Lane lane) const {
     const Place at = place_of(index, call.problem.heads, call.problem.queries);
-    auto* const row = out.at(at.batch, at.head, at.token);
-    const auto from = [row](int channel) { return convert<Real<typename C::Value>>(row[channel]); };
-    write_rotated(Unturn<decltype(call.rotation)>{call.rotation}, call.rotation.pairing(),
-                  call.rotary_query(call.query_site(at.batch, at.head, at.token)), from, 0, row, lane);
+    rotate_lane(Unturn<decltype(call.rotation)>{call.rotation}, call.rotation.pairing(),
+                call.rotary_query(call.query_site(at.batch, at.head, at.token)),
+                out.at(at.batch, at.head, at.token), lane);
   }
 };
 

@@ -103,7 +103,7 @@ struct ScanPlan {
     problem.batch = mask_parameter(name, "batch", options.batch, 1);
     problem.heads = map.heads = mask_parameter(name, "heads", options.heads, 1);
     problem.kv_heads = mask_parameter(name, "kv_heads", options.kv_heads.value_or(options.heads), 1);
-    check_mask_heads(name, problem.heads, problem.kv_heads);
+    check_head_counts(name, problem.heads, problem.kv_heads);
     problem.queries = map.queries.count = mask_parameter(name, "queries", options.queries, 1);
     problem.keys = map.keys.count = mask_parameter(name, "keys", options.keys, 1);
     map.keys.start = mask_parameter(name, "k_start", options.k_start, 0, INT32_MAX - problem.keys);

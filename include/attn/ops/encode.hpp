@@ -29,8 +29,7 @@ struct RotateInPlace {
     if constexpr (Space::kRowLanes == 1) {
       rotate_row(rotation, site, row);
     } else {
-      const auto from = [row](int channel) { return convert<Real<T>>(row[channel]); };
-      write_rotated(rotation, rotation.pairing(), site, from, 0, row, lane);
+      rotate_lane(rotation, rotation.pairing(), site, row, lane);
     }
   }
 };

@@ -54,9 +54,7 @@ bool positions_rise(const Source& source) {
   if constexpr (std::same_as<Source, DenseSource<typename Source::Value, typename Source::Space>>) {
     return !source.positions.table.given();
   } else {
-    return requires {
-      { source.encoding } -> std::convertible_to<KeyEncoding>;
-    };
+    return HasKeyEncoding<Source>;
   }
 }
 

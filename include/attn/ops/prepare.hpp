@@ -87,9 +87,7 @@ auto make_source(const char* operation, const Options<Space>& options, const X& 
 
 template <class Source>
 KeyEncoding key_encoding(const Source& source) {
-  if constexpr (requires {
-                  { source.encoding } -> std::convertible_to<KeyEncoding>;
-                }) {
+  if constexpr (HasKeyEncoding<Source>) {
     return source.encoding;
   } else {
     return {};

@@ -25,16 +25,6 @@ struct Rectify {
   }
 };
 
-template <class T>
-struct AddRounded {
-  T* to;
-  const T* from;
-
-  ATTN_HD void operator()(std::int64_t i) const {
-    to[i] = convert<T>(convert<Real<T>>(to[i]) + convert<Real<T>>(from[i]));
-  }
-};
-
 }  // namespace detail
 
 namespace position {
@@ -84,7 +74,7 @@ class Cape {
     auto sum = detail::project(backend, detail::read_only(inner), output_);
     Tensor<T, Space> holder;
     backend.for_each(sum.size(), 1,
-                     detail::AddRounded<T>{sum.data(), detail::packed(backend, x, holder).data()});
+                     detail::AddElement<T>{sum.data(), detail::packed(backend, x, holder).data()});
     return sum;
   }
 

@@ -11,6 +11,7 @@
 #include "attn/core/error.hpp"
 #include "attn/core/random.hpp"
 #include "attn/core/tensor.hpp"
+#include "attn/mask/detail/checks.hpp"
 #include "attn/ops/checks.hpp"
 #include "attn/ops/options.hpp"
 #include "attn/testing/options.hpp"
@@ -32,10 +33,7 @@ inline testing::Options resolved(testing::Options options, std::int64_t rotary_d
     if (size < 1 || size >= kPositionLimit)
       fail<ArgumentError>("check: ", name, " is ", size, "; expected 1 to ", kPositionLimit - 1);
   }
-  if (options.heads % options.kv_heads != 0) {
-    fail<ArgumentError>("check: heads is ", options.heads, " and kv_heads is ", options.kv_heads,
-                        "; query heads must divide evenly among KV heads");
-  }
+  check_head_counts("check", options.heads, options.kv_heads);
   if (options.queries < 0 || options.queries > options.tokens) {
     fail<ArgumentError>("check: queries is ", options.queries, "; expected 0 to the ", options.tokens,
                         " tokens");

@@ -20,7 +20,7 @@ inline void check_mask_width(const char* mask, std::int64_t width) {
   if (width < 1) fail<ArgumentError>(mask, ": width is ", width, "; expected 1 or more");
 }
 
-inline void check_mask_heads(const char* operation, std::int64_t heads, std::int64_t kv_heads) {
+inline void check_head_counts(const char* operation, std::int64_t heads, std::int64_t kv_heads) {
   if (heads % kv_heads != 0) {
     fail<ArgumentError>(operation, ": heads is ", heads, " and kv_heads is ", kv_heads,
                         "; query heads must divide evenly among KV heads");
