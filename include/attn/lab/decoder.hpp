@@ -20,6 +20,7 @@
 #include "attn/lab/config.hpp"
 #include "attn/lab/decoder_steps.hpp"
 #include "attn/lab/decoder_weights.hpp"
+#include "attn/lab/progress.hpp"
 #include "attn/lab/spec_for_eviction.hpp"
 #include "attn/library.hpp"
 
@@ -29,9 +30,6 @@
 #endif
 
 namespace attn::lab {
-
-/// Reports long work: what is being done, and how many of its steps have ended.
-using Progress = std::function<void(std::string_view task, std::int64_t done, std::int64_t total)>;
 
 namespace detail {
 template <class B>

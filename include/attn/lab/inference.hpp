@@ -12,19 +12,12 @@
 #include <vector>
 
 #include "attn/lab/decoder.hpp"
+#include "attn/lab/generation.hpp"
 #include "attn/lab/statistics.hpp"
 
 namespace attn::lab {
 
 namespace detail {
-
-inline std::span<const float> logit_row(const Tensor<float>& logits, std::int64_t row) {
-  return {logits.view().at(row), static_cast<std::size_t>(logits.extent(1))};
-}
-
-inline std::int32_t likeliest(std::span<const float> logits) {
-  return static_cast<std::int32_t>(std::max_element(logits.begin(), logits.end()) - logits.begin());
-}
 
 /// A text's way through all of a model's layers. It keeps the hidden states, so that logits, which are far
 /// larger, can be had a chunk at a time.
@@ -120,13 +113,6 @@ template <class B>
 double perplexity(const Decoder<B>& model, std::span<const std::int32_t> ids, const Progress& progress = {}) {
   return perplexity(token_losses(model, ids, progress));
 }
-
-struct GenerateOptions {
-  std::int64_t max_tokens = 64;
-  bool stop_on_eos = true;
-  std::function<void(std::int32_t id)> on_token = {};  ///< called as each token is chosen
-  Progress progress = {};
-};
 
 /// Greedy decoding. Any of the model's EOS tokens ends it, and is not returned.
 template <class B>
