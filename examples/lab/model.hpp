@@ -4,11 +4,14 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "attn/lab/comparison.hpp"
+#include "attn/lab/contest.hpp"
 #include "attn/lab/eviction.hpp"
 #include "attn/lab/inference.hpp"
+#include "attn/lab/method_names.hpp"
 #include "commands.hpp"
 
 /// A decoder on a backend that is chosen at run time. Each backend has a file of its own, since CUDA's needs
@@ -29,6 +32,10 @@ class Model {
   virtual std::vector<attn::lab::EvictionRow> compare_eviction(Ids text, const EvictFlags& flags,
                                                                const attn::lab::EvictionSettings& settings,
                                                                const attn::lab::Progress& progress) const = 0;
+
+  /// This model with the built-in methods of these names.
+  virtual std::unique_ptr<attn::lab::Contest> contest(const std::vector<std::string>& names,
+                                                      const attn::lab::MethodOptions& options) const = 0;
 
   /// The model against itself with its KV heads pooled into `kv_heads`.
   virtual attn::lab::Comparison compare_pooled(Ids ids, std::int64_t kv_heads,

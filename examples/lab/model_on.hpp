@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "attn/lab/compare.hpp"
+#include "attn/lab/contest_on.hpp"
 #include "model.hpp"
 
 template <attn::Backend B>
@@ -32,9 +33,14 @@ class ModelOn final : public Model {
   std::vector<attn::lab::EvictionRow> compare_eviction(Ids text, const EvictFlags& flags,
                                                        const attn::lab::EvictionSettings& settings,
                                                        const attn::lab::Progress& progress) const override {
-    std::vector<attn::lab::EvictionMethod<B>> methods;
-    for (const std::string& name : flags.methods) methods.push_back(method_named(name, flags));
+    const auto methods =
+        attn::lab::builtin_methods<B>(flags.methods, {.window = flags.window, .sinks = flags.sinks});
     return attn::lab::compare_eviction(decoder_, text, methods, settings, progress);
+  }
+
+  std::unique_ptr<attn::lab::Contest> contest(const std::vector<std::string>& names,
+                                              const attn::lab::MethodOptions& options) const override {
+    return attn::lab::contest(decoder_, attn::lab::builtin_methods<B>(names, options));
   }
 
   attn::lab::Comparison compare_pooled(Ids ids, std::int64_t kv_heads,
@@ -50,14 +56,5 @@ class ModelOn final : public Model {
   }
 
  private:
-  static attn::lab::EvictionMethod<B> method_named(const std::string& name, const EvictFlags& flags) {
-    if (name == "h2o") return {name, attn::select::H2O{}};
-    if (name == "snapkv") return {name, attn::select::SnapKv{.window = flags.window}};
-    if (name == "l2") return {name, attn::select::L2Norm{}};
-    if (name == "streaming") return {name, attn::select::StreamingLlm{.sinks = flags.sinks}};
-    if (name == "random") return {name, attn::select::Random{.seed = flags.seed}};
-    attn::detail::fail<attn::ArgumentError>("evict: there is no method called ", name);
-  }
-
   attn::lab::Decoder<B> decoder_;
 };

@@ -32,11 +32,11 @@ void warm_up(Decoder<B> model, std::span<const std::int32_t> ids) {
 
 /// One model's way through a text: its losses so far, and the time that it has taken.
 template <class B>
-class Reading {
+class TimedPass {
   using Clock = std::chrono::steady_clock;
 
  public:
-  Reading(const Decoder<B>& model, std::span<const std::int32_t> ids, const Progress& progress)
+  TimedPass(const Decoder<B>& model, std::span<const std::int32_t> ids, const Progress& progress)
       : model_(model), ids_(ids), pass_(model, ids, progress) {
     stop_clock();
   }
@@ -81,8 +81,8 @@ Comparison compare(const Decoder<A>& unchanged, const Decoder<B>& changed, std::
       detail::position_bins("compare", std::ssize(ids), options.bins);
   detail::warm_up(unchanged, ids);
   detail::warm_up(changed, ids);
-  detail::Reading<A> before(unchanged, ids, detail::as_stage(options.progress, 0, 3));
-  detail::Reading<B> after(changed, ids, detail::as_stage(options.progress, 1, 3));
+  detail::TimedPass<A> before(unchanged, ids, detail::as_stage(options.progress, 0, 3));
+  detail::TimedPass<B> after(changed, ids, detail::as_stage(options.progress, 1, 3));
   std::vector<detail::Agreement> agreements;
   detail::for_each_chunk(std::ssize(ids), [&](std::int64_t first, std::int64_t count) {
     const Tensor<float> expected = before.next(first, count);

@@ -11,51 +11,11 @@
 
 #include "attn/lab/agreement.hpp"
 #include "attn/lab/decoder.hpp"
+#include "attn/lab/eviction_method.hpp"
 #include "attn/lab/inference.hpp"
 #include "attn/lab/statistics.hpp"
 
 namespace attn::lab {
-
-/// A named scorer with its type erased, so that a list of them can be chosen at run time.
-template <Backend B = Cpu>
-class EvictionMethod {
- public:
-  using Cache = typename Decoder<B>::Cache;
-
-  /// A scorer with a member `seed` gets a fresh draw for each sample.
-  template <class Scorer>
-  EvictionMethod(std::string name, Scorer scorer)
-      : name_(std::move(name)),
-        needs_(select::needs_of(scorer)),
-        protect_([scorer](std::int64_t budget) { return attn::detail::protection(scorer, budget); }),
-        evict_([scorer](const Decoder<B>& model, Cache& cache, double keep, std::uint64_t sample) {
-          Scorer drawn = scorer;
-          if constexpr (requires { drawn.seed = sample; }) {
-            drawn.seed = static_cast<decltype(drawn.seed)>(attn::detail::hash(drawn.seed, sample));
-          }
-          model.evict(cache, drawn, select::Share{keep});
-        }) {}
-
-  const std::string& name() const { return name_; }
-  const Needs& needs() const { return needs_; }
-
-  /// Throws if this share of the tokens cannot hold those that the method protects.
-  void check(std::int64_t tokens, double keep) const {
-    const std::int64_t budget = select::Share{keep}.tokens(tokens);
-    attn::detail::check_budget(detail::join(name_, " at keep ", keep).c_str(), tokens, budget,
-                               protect_(budget));
-  }
-
-  void evict(const Decoder<B>& model, Cache& cache, double keep, std::uint64_t sample) const {
-    evict_(model, cache, keep, sample);
-  }
-
- private:
-  std::string name_;
-  Needs needs_;
-  std::function<select::Protected(std::int64_t)> protect_;
-  std::function<void(const Decoder<B>&, Cache&, double, std::uint64_t)> evict_;
-};
 
 struct EvictionSettings {
   std::int64_t context = 512;      ///< tokens in the cache when it is evicted, `bos` included
@@ -157,7 +117,8 @@ std::vector<EvictionRow> compare_eviction(const Decoder<B>& model, std::span<con
       const EvictionMethod<B>& method = methods[row / settings.keep.size()];
       cache = prefilled;
       for (auto& layer : cache) layer.narrow(method.needs());
-      method.evict(model, cache, rows[row].keep, static_cast<std::uint64_t>(sample));
+      method.evict(model, cache, select::Share{rows[row].keep}.tokens(settings.context),
+                   static_cast<std::uint64_t>(sample));
       rows[row].cache = detail::settle(model, cache, method.needs().within_cache);
       rows[row].full_cache = full_bytes;
       const auto agreement = detail::mean_agreement(
