@@ -2,7 +2,7 @@
 
 // Policies, operations, caches and layers, without a backend. Programs include attn.hpp or cuda.hpp.
 
-#include "attn/cache/dense.hpp"
+#include "attn/cache/all.hpp"
 #include "attn/core/math.hpp"
 #include "attn/core/spec.hpp"
 #include "attn/core/tensor.hpp"
@@ -19,9 +19,4 @@
 #include "attn/ops/weights.hpp"
 #include "attn/position/all.hpp"
 #include "attn/score/all.hpp"
-#include "attn/select/evict.hpp"
-#include "attn/select/h2o.hpp"
-#include "attn/select/l2_norm.hpp"
-#include "attn/select/random.hpp"
-#include "attn/select/snap_kv.hpp"
-#include "attn/select/streaming_llm.hpp"
+#include "attn/select/all.hpp"

@@ -35,16 +35,17 @@ struct Side {
   ATTN_DETAIL_INLINE static bool for_each_row(const Source& source, Head head, std::int32_t first, int count,
                                               const Take& take) {
     if constexpr (requires { source.key_row_stride(), source.value_row_stride(); }) {
-      const T* const start = row(source, head, first);
-      const std::int64_t stride = Keys ? source.key_row_stride() : source.value_row_stride();
-      if (start == nullptr) return false;
-      for (int i = 0; i < count; ++i) take(i, start + i * stride);
-    } else {
-      for (int i = 0; i < count; ++i) {
-        const T* const at = row(source, head, first + i);
-        if (at == nullptr) return false;
-        take(i, at);
+      if (const std::int64_t stride = Keys ? source.key_row_stride() : source.value_row_stride()) {
+        const T* const start = row(source, head, first);
+        if (start == nullptr) return false;
+        for (int i = 0; i < count; ++i) take(i, start + i * stride);
+        return true;
       }
+    }
+    for (int i = 0; i < count; ++i) {
+      const T* const at = row(source, head, first + i);
+      if (at == nullptr) return false;
+      take(i, at);
     }
     return true;
   }

@@ -59,6 +59,7 @@ struct KeyReader {
   ATTN_DETAIL_DEVICE EvenRows<T> even() const {
     if (inputs.keys_are_copies()) return EvenRows<T>::of(row(0), inputs.rotated_keys.stride(2), width());
     if constexpr (requires { inputs.call.source.key_row_stride(); }) {
+      if (inputs.call.source.key_row_stride() == 0) return {};
       return EvenRows<T>::of(row(0), inputs.call.source.key_row_stride(), width());
     } else {
       return {};
@@ -89,6 +90,7 @@ struct ValueReader {
 
   ATTN_DETAIL_DEVICE EvenRows<T> even() const {
     if constexpr (requires { call.source.value_row_stride(); }) {
+      if (call.source.value_row_stride() == 0) return {};
       return EvenRows<T>::of(row(0), call.source.value_row_stride(), width());
     } else {
       return {};

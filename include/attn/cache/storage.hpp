@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 
-#include "attn/core/macros.hpp"
+#include "attn/core/lend.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
 
@@ -28,22 +30,25 @@ struct CacheBytes {
 
 namespace detail {
 
-template <class T, class Space>
-struct GatherToken {
-  View<const T, Space> from;
-  View<const std::int32_t, Space> indices;
-  T* to;
-  std::int64_t width;
-
-  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t row, Lane lane) const {
-    const Place at = place_of(row, indices.extent(1), indices.extent(2));
-    const T* const token = from.at(at.batch, at.head, *indices.at(at.batch, at.head, at.token));
-    for (std::int64_t c = lane.first; c < width; c += lane.step) to[row * width + c] = token[c];
+/// A contiguous host table in the backend's memory. Unlike `to`, it never waits for a device.
+template <class B, class T>
+Tensor<T, typename B::Space> upload(const B& backend, View<const T> table) {
+  auto copy = unfilled<T>(backend, table.shape());
+  if (copy.size() > 0) {
+    const auto tables = lender(backend);
+    const std::span<const T> all(table.data(), static_cast<std::size_t>(table.size()));
+    backend.space().copy(copy.data(), lend(tables, all), copy.bytes());
   }
-};
+  return copy;
+}
 
-/// An optional tensor, [batch, heads, tokens] or [batch, heads, tokens, dim], that snapshots of a cache
-/// share.
+/// The room that storage takes when `needed` outgrows it. Doubling an evicted cache would take back much of
+/// what eviction freed.
+inline std::int64_t grown(std::int64_t room, std::int64_t needed, bool was_evicted) {
+  return larger(needed, room + room / (was_evicted ? 8 : 1));
+}
+
+/// An optional tensor that snapshots of a cache share. Its third axis, if any, counts tokens.
 template <class T, class Space>
 class Column {
  public:
@@ -70,24 +75,12 @@ class Column {
     return longer;
   }
 
-  /// A new column of just the tokens at `indices`, [batch, heads, kept].
-  template <class B>
-  Column gathered(const B& backend, View<const std::int32_t, Space> indices) const {
-    if (!given()) return {};
-    const View<const T, Space> from = view();
-    const std::int64_t width = from.rank() == 4 ? from.extent(3) : 1;
-    Shape shape = from.shape();
-    shape[2] = indices.extent(2);
-    auto result = unfilled<T>(backend, shape);
-    for_each_row(backend, indices.size(), width, GatherToken<T, Space>{from, indices, result.data(), width});
-    return result;
-  }
-
  private:
   std::shared_ptr<Tensor<T, Space>> tensor_;
 };
 
-/// Puts a value back as it was, unless `commit` is called first.
+/// Puts a value back as it was, unless `commit` is called first. One that changes shared memory mends that in
+/// its `roll_back(saved)`.
 template <class State>
 class [[nodiscard]] Undo {
  public:
@@ -99,7 +92,9 @@ class [[nodiscard]] Undo {
   Undo& operator=(Undo&&) = delete;
 
   ~Undo() {
-    if (target_ != nullptr) *target_ = std::move(saved_);
+    if (target_ == nullptr) return;
+    if constexpr (requires { target_->roll_back(saved_); }) target_->roll_back(saved_);
+    *target_ = std::move(saved_);
   }
 
   void commit() { target_ = nullptr; }

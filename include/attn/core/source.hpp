@@ -30,8 +30,8 @@ struct Head {
 /// Optional members, each for speed or for caches:
 /// - `const Value* key_row(Head, index)` and `value_row`: a token's contiguous row, which is then read in
 ///   place; or null.
-/// - `std::int64_t key_row_stride()` and `value_row_stride`: the distance between those rows, if it is
-///   always the same.
+/// - `std::int64_t key_row_stride()` and `value_row_stride`: the distance between those rows, or 0
+///   unless it is always the same.
 /// - `Range position_range(Head, Range indices)`: bounds on those keys' positions, without visiting each.
 /// - `std::int32_t end_position(Head)`: one past the last query's default position. Without it, the last
 ///   query sits at the last key's position.

@@ -69,7 +69,7 @@ class Attention {
   /// An empty cache that only grows, or that the caller evicts with `select::evict`.
   template <class Storage = cache::Dense>
   auto cache(const Storage& storage = {}, const Needs& needs = {}) const {
-    return storage.template make<T, Space>(needs);
+    return make_cache<T, Space>(storage, needs);
   }
 
   /// An empty cache that this layer evicts.
@@ -100,6 +100,7 @@ class Attention {
     if constexpr (kEvicts) cache.before_attending(backend_, spec_, x.extent(1));
     auto y = attend(q, cache.source(), {.lse = lse});
     steps_->observe(backend_, spec_, q, lse, cache);
+    cache.flush(backend_);
     if constexpr (kEvicts) cache.after_attending(backend_, spec_);
     change.commit();
     return y;
@@ -176,13 +177,14 @@ class Attention {
   }
 
   /// It has a cache's type, so that calls with and without one share a compiled kernel.
-  detail::DenseCacheSource<T, Space> source_of(const Keys& made) const {
+  detail::CacheSource<T, Space> source_of(const Keys& made) const {
     const detail::HeadLayout layout = heads().layout();
     const auto k = detail::by_head(made.keys, layout.kv_heads);
     const auto v = layout.values_in_keys ? k.slice(3, layout.key_dim - layout.value_dim, layout.value_dim)
                                          : detail::by_head(made.values, layout.kv_heads);
     detail::checked_start("Attention", "the first position", 0, k.extent(2));
-    return {{.keys = k, .values = v}, {}, static_cast<std::int32_t>(k.extent(2))};
+    const detail::PerHead<Space> all{.added = static_cast<std::int32_t>(k.extent(2))};
+    return detail::source_over_copies<T, Space>({.extents = {}, .counts = all, .ends = all}, k, v);
   }
 
   void check_layout(const SourceShape& held) const {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "attn/cache/dense_source.hpp"
+#include "attn/cache/copy_tokens.hpp"
 #include "attn/core/linear.hpp"
 #include "attn/heads/mla.hpp"
 #include "attn/layer/head_products.hpp"
@@ -30,7 +30,6 @@ template <class T, class Space>
 class MlaSteps {
   using Owned = Tensor<T, Space>;
   using Input = View<const T, Space>;
-  using Source = DenseCacheSource<T, Space>;
 
  public:
   using Weights = MlaProjections<T, Space>;
@@ -81,11 +80,11 @@ class MlaSteps {
     return {joined(backend, both.slice(3, heads_.kv_rank(), heads_.rope_dim()), latent)};
   }
 
-  template <class B, class S>
+  template <class B, class S, class Source>
   Owned attend(const B& backend, const S& spec, const Owned& q, const Source& latents,
                const LayerCall<T, Space>& call) const {
     const S scaled = spec.scale(spec.parts().scale.value_or(default_scale(spec.parts().rotation)));
-    return heads_.form_for(q.extent(1), latents.keys.extent(2)) == heads::MlaForm::Absorbed
+    return heads_.form_for(q.extent(1), latents.shape().keys) == heads::MlaForm::Absorbed
                ? attend_absorbed(backend, scaled, q, latents, call)
                : attend_expanded(backend, scaled, q, latents, call);
   }
@@ -175,7 +174,7 @@ class MlaSteps {
     return absorbed;
   }
 
-  template <class B, class S>
+  template <class B, class S, class Source>
   Owned attend_absorbed(const B& backend, const S& spec, const Owned& q, const Source& latents,
                         const LayerCall<T, Space>& call) const {
     const Owned absorbed = absorb(backend, q);
@@ -189,32 +188,33 @@ class MlaSteps {
   }
 
   /// Each head's keys and then its values, as [heads, batch, tokens, dim + value_dim].
-  template <class B>
+  template <class B, class Source>
   Owned expand(const B& backend, const Source& latents) const {
     const std::int64_t rope = heads_.rope_dim();
     const SourceShape held = latents.shape();
     auto all = unfilled<T>(backend, {heads_.heads(), held.batch, held.keys, rope + up_dim()});
-    copy(backend, for_each_head(latents.keys.slice(3, 0, rope)),
+    const Owned stored = copy_keys(backend, latents);
+    copy(backend, for_each_head(stored.view().slice(3, 0, rope)),
          all.view().transposed(0, 1).slice(3, 0, rope));
-    const Owned latent = cast<T>(backend, latents.values);
+    const Owned latent = cast<T>(backend, stored.view().slice(3, rope, heads_.kv_rank()));
     const Input rows = latent.view().reshaped({held.batch * held.keys, 1, heads_.kv_rank()});
     multiply_heads(backend, for_each_head(rows).transposed(0, 1), kv_up(),
                    rows_of(all).slice(2, rope, up_dim()));
     return all;
   }
 
-  template <class B, class S>
+  template <class B, class S, class Source>
   Owned attend_expanded(const B& backend, const S& spec, const Owned& q, const Source& latents,
                         const LayerCall<T, Space>& call) const {
     const Owned all = expand(backend, latents);
-    Source spread = latents;
-    spread.keys = all.view().transposed(0, 1).slice(3, 0, heads_.dim());
-    spread.values = all.view().transposed(0, 1).slice(3, heads_.dim(), heads_.value_dim());
+    const Input keys = all.view().transposed(0, 1).slice(3, 0, heads_.dim());
+    const Input values = all.view().transposed(0, 1).slice(3, heads_.dim(), heads_.value_dim());
+    auto spread = source_over_copies(latents, keys, values);
     spread.positions.table = for_each_head(latents.positions.table);
+    spread.counts.table = for_each_head(latents.counts.table);
+    spread.ends.table = for_each_head(latents.ends.table);
 
-    Source first = latents;
-    first.keys = spread.keys.slice(1, 0, 1);
-    first.values = spread.values.slice(1, 0, 1);
+    const auto first = source_over_copies(latents, keys.slice(1, 0, 1), values.slice(1, 0, 1));
     const auto tables = lender(backend);
     const auto bound = prepare("Attention", tables, spec, call.options, by_head(q, heads_.heads()), first);
     auto out = joined_output(backend, heads_, q);

@@ -31,8 +31,8 @@ std::optional<std::int64_t> length_of(const Positions<Space>& positions, std::in
 /// The same for a source's keys. A user's own source does not say.
 template <class Source>
 std::optional<std::int64_t> length_of(const Source& source, std::int32_t batch) {
-  if constexpr (requires { source.length(); }) {
-    return source.length();
+  if constexpr (requires { source.length(batch); }) {
+    return source.length(batch);
   } else if constexpr (std::same_as<Source, DenseSource<typename Source::Value, typename Source::Space>>) {
     if (!source.counts.given()) return length_of(source.positions, batch, source.keys.extent(2));
     if (!std::same_as<typename Source::Space, Host>) return {};

@@ -100,7 +100,7 @@ auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
 
   auto change = cache.transaction();
   if (needs.mass) evidence.mass = cache.mass();
-  if (needs.state) evidence.state = cache.edit_state(backend);
+  if (needs.state) evidence.state = cache.edit_records(backend).edit_state();
   Tensor<T, Space> rotated_queries;
   Tensor<Real<T>, Space> recent_mass;
   if (needs.queries > 0 && cache.queries().given()) {
@@ -143,7 +143,8 @@ void evict(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
   auto change = cache.transaction();
   const auto scores = select::score(backend, spec, cache, scorer, layer.value_or(0));
   const auto survivors = top_k(backend, scores, kept, safe);
-  cache.keep(backend, survivors, detail::Trusted{});
+  cache.keep(backend, detail::even_selection(backend, survivors.view(), cache.source().shape()),
+             detail::Trusted{});
   change.commit();
 }
 

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "attn/cache/dense.hpp"
+#include "attn/cache/ring.hpp"

@@ -1,0 +1,435 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "attn/cache/checks.hpp"
+#include "attn/cache/copy_tokens.hpp"
+#include "attn/cache/counts.hpp"
+#include "attn/cache/needs.hpp"
+#include "attn/cache/records.hpp"
+#include "attn/cache/selection.hpp"
+#include "attn/cache/source.hpp"
+#include "attn/cache/storage.hpp"
+#include "attn/cache/timeline.hpp"
+#include "attn/core/ranking.hpp"
+#include "attn/ops/encode.hpp"
+#include "attn/ops/move_keys.hpp"
+
+namespace attn {
+
+/// Stands in for v in a cache's `append`: each value is the last `dim` channels of its key as stored, and
+/// takes no memory of its own.
+struct ValuesInKeys {
+  std::int64_t dim = 0;
+};
+
+namespace detail {
+
+/// What a cache's first append fixes, and its other plain numbers.
+struct CacheFacts {
+  bool has_shape = false;
+  bool has_values = false;  ///< false if they lie in the keys
+  bool is_rotated = false;
+  std::int64_t dim = 0;
+  std::int64_t value_dim = 0;
+  std::uint64_t rotation = 0;  ///< the fingerprint of the one that it was filled under
+  std::int32_t probed = -1;    ///< the last position that the fingerprint asked about
+  std::int64_t settled_budget = 0;
+};
+
+}  // namespace detail
+
+/// The keys and values of one layer, per KV head and in time order, with their text positions. `Rows` is the
+/// storage, for the library's own use: name a cache as `DenseCache` and the like, or call `make_cache`.
+///
+/// Each step is `append`, then `attend` with the cache in place of k and v, then `observe` if a scorer needs
+/// it; `attn::Attention` does all three. The first `append` fixes the shape and the position encoder. A call
+/// that throws changes nothing. Copies are independent, and views last until the next change.
+template <class Rows>
+class KvCache {
+  using T = typename Rows::Value;
+
+ public:
+  using Value = T;
+  using Space = typename Rows::Space;
+
+  explicit KvCache(const Needs& needs = {}, const Rows& empty = {}) : empty_(empty), now_{empty.clone()} {
+    now_.records = detail::Records<T, Space>(needs);
+  }
+
+  KvCache(const KvCache& other) : empty_(other.empty_), now_(other.now_) {
+    now_.rows = now_.rows.clone();
+    now_.timeline = now_.timeline.clone();
+  }
+
+  KvCache(KvCache&& other) noexcept : empty_(other.empty_), now_(std::exchange(other.now_, {other.empty_})) {}
+
+  KvCache& operator=(KvCache other) noexcept {
+    std::swap(empty_, other.empty_);
+    std::swap(now_, other.now_);
+    return *this;
+  }
+
+  ~KvCache() = default;
+
+  /// Tokens held by the head that holds the most.
+  std::int64_t size() const { return counts().most(); }
+
+  /// Tokens held by one head, and below whether heads differ in that.
+  std::int64_t count(std::int64_t batch, std::int64_t kv_head) const {
+    detail::check_head("count", batch, kv_head, counts());
+    return counts()[batch * counts().kv_heads() + kv_head];
+  }
+  bool is_ragged() const { return counts().is_ragged(); }
+
+  /// The next token's position: the tokens ever appended, plus `first_position()`.
+  std::int64_t seen() const { return now_.timeline.end(); }
+
+  /// Where the text starts: 0, unless it was moved.
+  std::int64_t first_position() const { return now_.timeline.first(); }
+
+  const Needs& needs() const { return now_.records.needs(); }
+
+  /// [batch, kv_heads, size, dim], as stored: rotated, unless the cache was made with `within_cache` or the
+  /// rotation follows the length. Only a dense cache that is not ragged has these views.
+  View<const T, Space> keys() const { return even_rows("keys").keys; }
+  View<const T, Space> values() const { return even_rows("values").values; }
+
+  /// The same from any cache, as copies. Short heads end in zeros.
+  template <Backend B>
+  Tensor<T, Space> copy_keys(const B& backend) const {
+    return detail::copy_keys(backend, source());
+  }
+  template <Backend B>
+  Tensor<T, Space> copy_values(const B& backend) const {
+    return detail::copy_values(backend, source());
+  }
+
+  /// [batch, kv_heads, size]; a head's entries beyond its count mean nothing. `mass` and `state` are absent
+  /// unless needed.
+  View<const std::int32_t, Space> positions() const { return now_.timeline.positions(); }
+  View<const Real<T>, Space> mass() const { return now_.records.mass(); }
+  View<const float, Space> state() const { return now_.records.state(); }
+
+  /// The latest queries, unrotated: [batch, heads, at most needs().queries, dim].
+  View<const T, Space> queries() const { return now_.records.queries(); }
+
+  /// False between an `append` and its `observe`, if the cache records anything of queries.
+  bool observed() const { return now_.records.observed(); }
+
+  CacheBytes bytes() const {
+    CacheBytes all = now_.rows.bytes();
+    all += now_.timeline.bytes();
+    all.bookkeeping += now_.records.bytes();
+    return all;
+  }
+
+  auto source() const {
+    if constexpr (requires { now_.rows.source(held()); }) {
+      return now_.rows.source(held());
+    } else {
+      const auto tokens = held();
+      return detail::source_over(tokens, now_.rows.placed());
+    }
+  }
+
+  /// Adds unrotated keys and their values, [batch, kv_heads, tokens, dim], at the next positions.
+  template <Backend B, class S, TensorLike K, TensorLike V>
+  void append(const B& backend, const S& spec, const K& k, const V& v) {
+    static_assert(std::same_as<typename K::Value, T> && std::same_as<typename V::Value, T>,
+                  "attn: k and v must have the cache's element type; convert with attn::cast");
+    detail::check_keys_and_values("append", k.shape(), v.shape());
+    append_rows(backend, spec.parts().rotation, detail::read_only(k), detail::read_only(v), v.extent(3));
+  }
+
+  /// The same for values that are a part of the keys, as in latent attention.
+  template <Backend B, class S, TensorLike K>
+  void append(const B& backend, const S& spec, const K& k, ValuesInKeys v) {
+    static_assert(std::same_as<typename K::Value, T>,
+                  "attn: k must have the cache's element type; convert with attn::cast");
+    detail::check_four_axes("append", "k", k.shape());
+    if (v.dim < 1 || v.dim > k.extent(3)) {
+      detail::fail<ShapeError>("append: ValuesInKeys::dim is ", v.dim, "; expected 1 to the keys' ",
+                               k.extent(3));
+    }
+    append_rows(backend, spec.parts().rotation, detail::read_only(k), {}, v.dim);
+  }
+
+  /// Records what `needs()` asks of the latest tokens' queries. `lse` comes from their `attend` on this
+  /// cache.
+  template <Backend B, class S, TensorLike Q, TensorLike L>
+  void observe(const B& backend, const S& spec, const Q& q, const L& lse) {
+    auto change = begin_change(backend);
+    now_.records.observe(backend, spec, detail::read_only(q), source(), lse);
+    change.commit();
+  }
+
+  /// Does what had to wait until the latest tokens had attended: a ring drops what left its window, and a
+  /// quantised cache codes what is old enough. The next `append` or eviction does so in any case.
+  template <Backend B>
+  void flush(const B& backend) {
+    auto change = begin_change(backend);
+    make_way(backend, 0);
+    change.commit();
+  }
+
+  /// Keeps the selected tokens, and frees the others' memory. On a device it waits, to check them.
+  template <Backend B>
+  void keep(const B& backend, const Selection<Space>& selection) {
+    detail::check_selection(backend, selection, counts());
+    keep(backend, selection, detail::Trusted{});
+  }
+
+  /// The same for as many in each head: [batch, kv_heads, kept], rising.
+  template <Backend B>
+  void keep(const B& backend, View<const std::int32_t, Space> indices) {
+    keep(backend, detail::even_selection(backend, indices, held().extents));
+  }
+
+  template <Backend B>
+  void keep(const B& backend, const Selection<Space>& selection, detail::Trusted /*tag*/) {
+    auto change = begin_change(backend);
+    cut(backend, selection.indices.view(), detail::Counts<Space>::of(backend, selection.counts), true);
+    change.commit();
+  }
+
+  /// Moves the text so that it starts at `position`, as if it had been appended there. Evicted tokens keep
+  /// their gaps. Each move rounds rotated keys once more, and codes a quantised cache anew.
+  template <Backend B, class S>
+  void move_to(const B& backend, const S& spec, std::int64_t position) {
+    const auto& rotation = spec.parts().rotation;
+    detail::checked_start("move_to", "position", position, seen() - first_position());
+    check_rotation("move_to", rotation);
+    auto change = begin_change(backend);
+    const auto offset = static_cast<std::int32_t>(position - first_position());
+    if (size() > 0 && offset != 0) {
+      make_way(backend, 0);
+      Tensor<T, Space> k = copy_keys(backend);
+      const Tensor<T, Space> v = own_values(backend);
+      const detail::Timeline<Space> before = now_.timeline;
+      now_.timeline.shift(backend, offset);
+      if (held().encoding.rotation != 0) k = move_keys(backend, rotation, k, before.positions(), positions());
+      refill(backend, k, v);
+    } else {
+      now_.timeline.shift(backend, offset);
+    }
+    if (now_.has_shape) remember(rotation);
+    change.commit();
+  }
+
+  /// Frees the room that was reserved for tokens to come.
+  template <Backend B>
+  void shrink_to_fit(const B& backend) {
+    auto change = begin_change(backend);
+    if (now_.has_shape) now_.rows.fit(backend);
+    now_.timeline.fit(backend);
+    change.commit();
+  }
+
+  /// Stops recording what `remaining` does not need, and frees it.
+  void narrow(const Needs& remaining) { now_.records.narrow(remaining); }
+
+  /// The same, and if that ends `within_cache`, rotates the stored keys once so that no later call need.
+  template <Backend B, class S>
+  void narrow(const B& backend, const S& spec, const Needs& remaining) {
+    const auto& rotation = spec.parts().rotation;
+    check_rotation("narrow", rotation);
+    auto change = begin_change(backend);
+    narrow(remaining);
+    // Codes stay as they are, since coding them anew would add to their error.
+    constexpr bool kIsExact = std::same_as<decltype(source()), detail::CacheSource<T, Space>>;
+    if (kIsExact && now_.has_shape && !now_.is_rotated && stores_rotated(rotation)) {
+      if (rotation.pairing().dim > 0) {
+        Tensor<T, Space> k = copy_keys(backend);
+        detail::rotate_tensor(backend, rotation, k.view(), {.table = positions()});
+        refill(backend, k, own_values(backend));
+      }
+      now_.is_rotated = true;
+      remember(rotation);
+    }
+    change.commit();
+  }
+
+  /// The same tokens and records in other storage, which must be empty.
+  template <Backend B, class Other>
+  KvCache<Other> converted(const B& backend, const Other& empty) const {
+    KvCache<Other> copy(needs(), empty);
+    static_cast<detail::CacheFacts&>(copy.now_) = now_;
+    copy.now_.timeline = now_.timeline.clone();
+    copy.now_.records = now_.records;
+    if (now_.has_shape) copy.refill(backend, copy_keys(backend), own_values(backend));
+    return copy;
+  }
+
+  /// Undoes every later change when it goes out of scope, unless its `commit()` was called. It copies no
+  /// tokens.
+  auto transaction() { return detail::Undo<State>(now_); }
+
+  // The rest is for the library's own use.
+
+  const Rows& rows() const { return now_.rows; }
+  const detail::Counts<Space>& counts() const { return now_.timeline.counts(); }
+  const detail::Records<T, Space>& records() const { return now_.records; }
+  bool was_evicted() const { return now_.timeline.was_evicted(); }
+
+  /// Throws unless the cache has been recording all of `wanted`.
+  void check_records(const char* operation, const Needs& wanted) const { records().check(operation, wanted); }
+
+  template <Backend B>
+  detail::Records<T, Space>& edit_records(const B& backend) {
+    follow(backend);
+    return now_.records;
+  }
+
+  detail::HeldTokens<Space> held() const {
+    if (!now_.has_shape)
+      detail::fail<ArgumentError>("cache: it is new and has no shape; expected an append first");
+    return {.extents = {counts().batch(), counts().kv_heads(), size(), now_.dim, now_.value_dim},
+            .counts = counts().view(),
+            .positions = {positions()},
+            .ends = {.added = static_cast<std::int32_t>(seen())},
+            .encoding = {now_.is_rotated ? now_.rotation : 0, needs().within_cache, now_.probed}};
+  }
+
+ protected:
+  /// The count that `select::Evicting` settled on, or 0. It lives here so that a transaction takes it back
+  /// too.
+  std::int64_t settled_budget() const { return now_.settled_budget; }
+  void settle_budget(std::int64_t count) { now_.settled_budget = count; }
+
+ private:
+  template <class>
+  friend class KvCache;
+
+  struct State : detail::CacheFacts {
+    State(Rows empty) : rows(std::move(empty)) {}
+
+    void roll_back([[maybe_unused]] const State& saved) noexcept {
+      if constexpr (requires { rows.roll_back(saved.rows); }) rows.roll_back(saved.rows);
+    }
+
+    Rows rows;
+    detail::Timeline<Space> timeline;
+    detail::Records<T, Space> records;
+  };
+
+  /// A change frees the memory that it copied from, so that must happen in the order of the stream that
+  /// copies.
+  template <class B>
+  void follow(const B& backend) {
+    now_.rows.hand_over(backend.space());
+    now_.timeline.hand_over(backend.space());
+    now_.records.hand_over(backend.space());
+  }
+
+  template <class B>
+  auto begin_change(const B& backend) {
+    follow(backend);
+    return transaction();
+  }
+
+  template <class R>
+  bool stores_rotated(const R& rotation) const {
+    return !needs().within_cache && !detail::follows_length(rotation);
+  }
+
+  /// Takes the rotation's fingerprint at the last position that it sees.
+  template <class R>
+  void remember(const R& rotation) {
+    now_.probed = static_cast<std::int32_t>((needs().within_cache ? size() : seen()) - 1);
+    now_.rotation = detail::fingerprint(rotation, now_.probed);
+  }
+
+  template <class R>
+  void check_rotation(const char* operation, const R& rotation) const {
+    if (now_.has_shape)
+      detail::check_same_rotation(operation, now_.rotation, detail::fingerprint(rotation, now_.probed));
+  }
+
+  detail::Placed<const T, Space> even_rows(const char* name) const {
+    if (!now_.has_shape) return {};
+    return detail::checked_even_rows(name, source());
+  }
+
+  template <class B, class R>
+  void append_rows(const B& backend, const R& rotation, View<const T, Space> k, View<const T, Space> v,
+                   std::int64_t value_dim) {
+    detail::check_pairing("append", rotation.pairing(), k.extent(3));
+    const std::int64_t tokens = k.extent(2);
+    const std::int32_t first = detail::checked_start("append", "the next position", seen(), tokens);
+    check_rotation("append", rotation);
+    if (now_.has_shape) detail::check_alike(k.shape(), v.given(), value_dim, held().extents, now_.has_values);
+
+    auto change = begin_change(backend);
+    make_way(backend, tokens > 0 ? 1 : 0);
+    if (!std::exchange(now_.has_shape, true)) {
+      now_.dim = k.extent(3);
+      now_.value_dim = value_dim;
+      now_.has_values = v.given();
+      now_.is_rotated = stores_rotated(rotation);
+    }
+    Tensor<T, Space> rotated;
+    if (now_.is_rotated && rotation.pairing().dim > 0) {
+      rotated = cast<T>(backend, k);
+      detail::rotate_tensor(backend, rotation, rotated.view(), {.first = first});
+      k = rotated;
+    }
+    const detail::Counts<Space> added(k.extent(0), k.extent(1), tokens);
+    now_.rows.append(backend, k, v, added);
+    now_.records.append(backend, size() > 0 ? counts() : added.plus(-tokens), tokens);
+    now_.timeline.append(backend, k.extent(0), k.extent(1), tokens);
+    remember(rotation);
+    change.commit();
+  }
+
+  /// Flushes the storage. A window leaves room for `coming` tokens, which count within it.
+  template <class B>
+  void make_way([[maybe_unused]] const B& backend, [[maybe_unused]] std::int64_t coming) {
+    if (!now_.has_shape) return;
+    if constexpr (requires { now_.rows.window(); }) {
+      if (const std::int64_t window = now_.rows.window(); window > 0) {
+        const auto left = now_.timeline.within_window(backend, now_.rows.sinks(), window - coming);
+        if (left.indices.given()) cut(backend, left.indices.view(), left.counts, false);
+      }
+    }
+    if constexpr (requires { now_.rows.flush(backend, held()); }) now_.rows.flush(backend, held());
+  }
+
+  template <class B>
+  void cut(const B& backend, View<const std::int32_t, Space> indices, const detail::Counts<Space>& kept,
+           bool is_eviction) {
+    now_.rows.keep(backend, indices, kept);
+    now_.timeline.keep(backend, indices, kept, is_eviction);
+    now_.records.keep(backend, indices, kept);
+  }
+
+  /// Absent if they lie in the keys.
+  template <class B>
+  Tensor<T, Space> own_values(const B& backend) const {
+    return now_.has_values ? copy_values(backend) : Tensor<T, Space>();
+  }
+
+  /// Stores the held tokens anew, with these rows.
+  template <class B>
+  void refill(const B& backend, const Tensor<T, Space>& k, const Tensor<T, Space>& v) {
+    Rows fresh = empty_.clone();
+    fresh.append(backend, k.view(), v.view(), counts());
+    now_.rows = std::move(fresh);
+    make_way(backend, 0);
+  }
+
+  Rows empty_;
+  State now_;
+};
+
+/// An empty cache for a kind of storage, such as `cache::Dense{}`, that records what scorers need.
+template <Element T, class Space = Host, class Storage>
+auto make_cache(const Storage& storage, const Needs& needs = {}) {
+  const auto rows = storage.template rows<T, Space>();
+  return KvCache<std::remove_const_t<decltype(rows)>>(needs, rows);
+}
+
+}  // namespace attn
