@@ -67,6 +67,13 @@ class MappedFile {
 
   std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
 
+  /// Takes the pages around a part of `bytes()` out of the process's resident memory. They stay readable.
+  void release(std::string_view part) const {
+    const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+    const auto offset = static_cast<std::size_t>(part.data() - bytes().data());
+    ::madvise(static_cast<char*>(data_) + offset / page * page, offset % page + part.size(), MADV_DONTNEED);
+  }
+
  private:
   void* data_ = nullptr;
   std::size_t size_ = 0;

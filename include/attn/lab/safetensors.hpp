@@ -71,8 +71,17 @@ class Safetensors {
     const StoredTensor& stored = find(name);
     const Converter convert = converter(name, stored.dtype);
     Tensor<float> tensor(shape(name), attn::detail::Uninitialised{});
-    convert(file_.bytes().data() + header_.data_start + stored.begin, static_cast<std::size_t>(tensor.size()),
-            tensor.data());
+    // Pages that stayed mapped would add the whole file to the peak memory of loading.
+    constexpr std::size_t kStep = std::size_t{1} << 22U;
+    const auto count = static_cast<std::size_t>(tensor.size());
+    for (std::size_t done = 0; done < count; done += kStep) {
+      const std::size_t width = static_cast<std::size_t>(stored.end - stored.begin) / count;
+      const std::size_t step = std::min(kStep, count - done);
+      const std::string_view part = file_.bytes().substr(
+          header_.data_start + static_cast<std::size_t>(stored.begin) + done * width, step * width);
+      convert(part.data(), step, tensor.data() + done);
+      file_.release(part);
+    }
     return tensor;
   }
 
