@@ -167,7 +167,7 @@ class Sweep {
     Layout::dot(queries_ + std::int64_t{panel} * kRows * width_, sites.strips, tile_.keys(), logits.count,
                 dim_, logits_, tile_.ahead());
     if constexpr (!decltype(call_.modifiers)::kNone) {
-      apply_modifiers(call_.modifiers, sites, tile_.sites(), logits.count, logits_);
+      apply_modifiers(call_.modifiers, call_.first_query(head_), sites, tile_.sites(), logits.count, logits_);
     }
     if (logits.visible != nullptr) Layout::hide(logits_, visible_, sites.strips, logits.count);
     return logits;
@@ -185,12 +185,13 @@ class Sweep {
   }
 
   template <class M>
-  [[gnu::noinline, gnu::flatten]] static void apply_modifiers(const M modifiers,
+  [[gnu::noinline, gnu::flatten]] static void apply_modifiers(const M modifiers, std::int32_t first_query,
                                                               const PanelSites<Layout>& panel,
                                                               const TileSites& tile, int count,
                                                               float* __restrict logits) {
-    Layout::for_each_site(panel, tile, count,
-                          [&](std::int64_t at, Site site) { logits[at] = modifiers(logits[at], site); });
+    Layout::for_each_site(panel, tile, count, [&](std::int64_t at, Site site) {
+      logits[at] = modifiers(logits[at], site, first_query);
+    });
   }
 
   const C& call_;

@@ -124,7 +124,9 @@ struct AttendKernel {
       simt::sync_block();  // V has come, and K is used up
       load_keys(next);
       if (busy) {
-        if (!plain) BlockSites::apply(call, head(), scaling.early, step.full, keys_in(step.tile), logits);
+        if (!plain)
+          BlockSites::apply(call, head(), OwnTask::get().count, scaling.early, step.full, keys_in(step.tile),
+                            logits);
         const auto weights = softmax.weigh(logits, scaling.late_log2, plain);
         Products<Tiles>::template multiply_values<V>(softmax.sums, weights, dim, value_dim);
       }

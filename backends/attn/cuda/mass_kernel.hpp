@@ -44,15 +44,16 @@ struct MassKernel {
     const Place at = place_of(simt::block(), mass.extent(1), tiles());
     const Head head{at.batch, at.head};
     const std::int32_t first = at.token * Tiles::kKeys;
-    const int keys = smaller(int{Tiles::kKeys}, inputs.call.source.count(head) - first);
+    const std::int32_t count = inputs.call.source.count(head);
     Sums sums = {};
-    if (keys > 0) sweep(head, first, keys, sums);
+    if (count > first) sweep(head, count, first, sums);
     finish(head, first, sums);
   }
 
  private:
-  ATTN_DETAIL_DEVICE void sweep(Head head, std::int32_t first, int keys, Sums& sums) const {
+  ATTN_DETAIL_DEVICE void sweep(Head head, std::int32_t count, std::int32_t first, Sums& sums) const {
     const C& call = inputs.call;
+    const int keys = smaller(int{Tiles::kKeys}, count - first);
     const auto classify = [&](std::int32_t index) {
       return coverage(call, head, folding.block(head.kv_head, index), {first, first + keys - 1});
     };
@@ -72,7 +73,7 @@ struct MassKernel {
       if (Tiles::first_row() < block.rows()) {
         Logits<Tiles> logits{};
         Products<Tiles>::template multiply_keys<Q, K>(logits, static_cast<int>(call.problem.dim));
-        BlockSites::apply(call, head, scaling.early, step.full && keys == Tiles::kKeys, keys, logits);
+        BlockSites::apply(call, head, count, scaling.early, step.full && keys == Tiles::kKeys, keys, logits);
         add_weights(logits, sums);
       }
       simt::sync_block();  // Q is used up

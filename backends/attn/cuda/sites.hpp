@@ -71,10 +71,10 @@ class Sites {
   }
 
   /// Applies `scale` and the modifiers. Unless `full`, it then hides what the mask does, and all beyond
-  /// `keys`.
+  /// `keys`. `count` is that of the whole head.
   template <class C>
-  ATTN_DETAIL_DEVICE static void apply(const C& call, Head head, float scale, bool full, int keys,
-                                       Logits<Tiles>& logits) {
+  ATTN_DETAIL_DEVICE static void apply(const C& call, Head head, std::int32_t count, float scale, bool full,
+                                       int keys, Logits<Tiles>& logits) {
     ATTN_DETAIL_GPU_UNROLL
     for (int m = 0; m < Tiles::kRowTiles; ++m) {
       const Row rows[2] = {row(m, 0), row(m, 1)};
@@ -87,7 +87,8 @@ class Sites {
           float& logit = logits.at[m][n][i];
           logit = simt::multiply(logit, scale);
           // An overflow must show as NaN, not pass for a hidden key.
-          logit = call.modifiers(std::fma(logit, 0.0F, logit), site(head, rows[i / 2], pair, i % 2));
+          logit = call.modifiers(std::fma(logit, 0.0F, logit), site(head, rows[i / 2], pair, i % 2),
+                                 call.first_among(count));
           logit = (seen >> (4 * n + i) & 1U) != 0 ? logit : -kInfinity<float>;
         }
       }

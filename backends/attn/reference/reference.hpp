@@ -60,7 +60,8 @@ class ReferenceLogits {
       if (!call_.mask(site)) continue;
       const double logit = call_.scale * query.cwiseProduct(keys_.col(site.k_index)).redux(add);
       // An overflow must show as NaN, not pass for a hidden key.
-      visit(site.k_index, call_.modifiers(std::isinf(logit) ? std::nan("") : logit, site));
+      visit(site.k_index,
+            call_.modifiers(std::isinf(logit) ? std::nan("") : logit, site, call_.first_among(count_)));
     }
   }
 

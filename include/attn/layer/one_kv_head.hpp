@@ -52,22 +52,17 @@ using SeeingOneKvHead = std::conditional_t<kIgnoresKvHead<P>, P, OnFirstKvHead<P
 /// Takes a call that was bound for one KV head to a source that has one for each query head.
 template <class Source, class R, class M, class S, class B>
 auto spread_over_heads(const Call<Source, R, M, Modifiers<S, B>>& call, const Source& source) {
-  Problem problem = call.problem;
-  problem.kv_heads = problem.heads;
+  // These bindings stop compiling if `Modifiers` gains a member.
+  const auto& [score, bias, within_cache] = call.modifiers;
+  CallFacts<typename Source::Value, typename Source::Space> facts = call;
+  facts.problem.kv_heads = facts.problem.heads;
   return Call<Source, SeeingOneKvHead<R>, SeeingOneKvHead<M>,
               Modifiers<SeeingOneKvHead<S>, SeeingOneKvHead<B>>>{
-      .problem = problem,
-      .q = call.q,
-      .q_positions = call.q_positions,
-      .q_at_end = call.q_at_end,
-      .source = source,
-      .rotation = SeeingOneKvHead<R>{call.rotation},
-      .rotate_keys = call.rotate_keys,
-      .mask = SeeingOneKvHead<M>{call.mask},
-      .modifiers = {SeeingOneKvHead<S>{call.modifiers.score}, SeeingOneKvHead<B>{call.modifiers.bias},
-                    call.modifiers.within_cache, call.modifiers.first_query},
-      .scale = call.scale,
-      .sinks = call.sinks};
+      facts,
+      source,
+      SeeingOneKvHead<R>{call.rotation},
+      SeeingOneKvHead<M>{call.mask},
+      {SeeingOneKvHead<S>{score}, SeeingOneKvHead<B>{bias}, within_cache}};
 }
 
 }  // namespace attn::detail

@@ -152,18 +152,17 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
   auto score = bind_modifier(parts.score, backend, problem);
   auto bias = bind_modifier(parts.bias, backend, encoded);
   return Call<Source, decltype(rotation), decltype(mask), Modifiers<decltype(score), decltype(bias)>>{
-      .problem = problem,
-      .q = q,
-      .q_positions = q_positions,
-      .q_at_end = q_at_end,
-      .source = source,
-      .rotation = rotation,
-      .rotate_keys = pairing.dim > 0 && encoding.rotation == 0,
-      .mask = mask,
-      .modifiers = {score, bias, encoding.within_cache,
-                    static_cast<std::int32_t>(problem.keys - problem.queries)},
-      .scale = parts.scale.value_or(1 / std::sqrt(static_cast<double>(problem.dim))),
-      .sinks = bind_sinks(operation, parts.sinks, backend, problem.heads)};
+      {.problem = problem,
+       .q = q,
+       .q_positions = q_positions,
+       .q_at_end = q_at_end,
+       .rotate_keys = pairing.dim > 0 && encoding.rotation == 0,
+       .scale = parts.scale.value_or(1 / std::sqrt(static_cast<double>(problem.dim))),
+       .sinks = bind_sinks(operation, parts.sinks, backend, problem.heads)},
+      source,
+      rotation,
+      mask,
+      {score, bias, encoding.within_cache}};
 }
 
 inline Shape out_shape(const Problem& p) { return {p.batch, p.heads, p.queries, p.value_dim}; }

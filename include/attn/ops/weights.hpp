@@ -49,7 +49,8 @@ struct WeighRow {
       for (std::int64_t c = 0; c < call.problem.dim; ++c) dot += double{query[c]} * key[c];
       // An overflow must show as NaN, not pass for a hidden key.
       const auto logit = static_cast<R>(dot * call.scale);
-      logits[site.k_index] = call.mask(site) ? call.modifiers(logit + logit * 0, site) : -kInfinity<R>;
+      logits[site.k_index] =
+          call.mask(site) ? call.modifiers(logit + logit * 0, site, call.first_among(count)) : -kInfinity<R>;
     }
     softmax_row(logits, count, call.sinks, site.head);
     if (!miscounted(call.source, head)) return;
