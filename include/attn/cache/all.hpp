@@ -1,4 +1,5 @@
 #pragma once
 
 #include "attn/cache/dense.hpp"
+#include "attn/cache/quantised.hpp"
 #include "attn/cache/ring.hpp"
