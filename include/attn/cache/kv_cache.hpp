@@ -33,11 +33,16 @@ struct CacheFacts {
   bool has_shape = false;
   bool has_values = false;  ///< false if they lie in the keys
   bool is_rotated = false;
+  bool follows_length = false;
   std::int64_t dim = 0;
   std::int64_t value_dim = 0;
   std::uint64_t rotation = 0;  ///< the fingerprint of the one that it was filled under
   std::int32_t probed = -1;    ///< the last position that the fingerprint asked about
   std::int64_t settled_budget = 0;
+
+  /// Its fingerprints up to positions 0 and 1, by which caches of different lengths are compared.
+  std::uint64_t first_rotation = 0;
+  std::uint64_t early_rotation = 0;
 };
 
 }  // namespace detail
@@ -274,6 +279,7 @@ class KvCache {
   const detail::Counts<Space>& counts() const { return now_.timeline.counts(); }
   const detail::Records<T, Space>& records() const { return now_.records; }
   bool was_evicted() const { return now_.timeline.was_evicted(); }
+  bool has_shape() const { return now_.has_shape; }
 
   /// Throws unless the cache has been recording all of `wanted`.
   void check_records(const char* operation, const Needs& wanted) const { records().check(operation, wanted); }
@@ -282,6 +288,45 @@ class KvCache {
   detail::Records<T, Space>& edit_records(const B& backend) {
     follow(backend);
     return now_.records;
+  }
+
+  /// Whether one call can attend to the keys of both.
+  bool encodes_like(const KvCache& other) const {
+    const auto alike = [](std::uint64_t a, std::uint64_t b) { return a == b || a == 0 || b == 0; };
+    if (needs().within_cache != other.needs().within_cache) return false;
+    if (held().encoding.rotation == 0 || other.held().encoding.rotation == 0)
+      return held().encoding.rotation == other.held().encoding.rotation;
+    return alike(now_.first_rotation, other.now_.first_rotation) &&
+           alike(now_.early_rotation, other.now_.early_rotation);
+  }
+
+  /// Throws unless the first tokens are held as they would be had no others followed.
+  void check_rewindable(const char* operation) const {
+    const char* fault = nullptr;
+    if (needs().mass) fault = "records mass, to which later tokens have added";
+    if (now_.follows_length) fault = "was filled under a rotation that follows the text's length";
+    if (was_evicted()) fault = "has evicted";
+    if (fault != nullptr) {
+      detail::fail<ArgumentError>(operation, ": the cache ", fault,
+                                  "; expected one whose first tokens owe nothing to later ones");
+    }
+  }
+
+  /// Forgets all but the first tokens.
+  void rewind(const char* operation, std::int64_t tokens) {
+    if (tokens < 0 || tokens > size())
+      detail::fail<ArgumentError>(operation, ": tokens is ", tokens, "; expected 0 to the cache's ", size());
+    if (tokens == size() && !was_evicted()) return;
+    check_rewindable(operation);
+    const auto backend = now_.rows.backend();
+    State next = now_;
+    next.rows = now_.rows.prefix(tokens);
+    next.timeline = {};
+    next.timeline.shift(backend, static_cast<std::int32_t>(first_position()));
+    next.timeline.append(backend, counts().batch(), counts().kv_heads(), tokens);
+    next.records = detail::Records<T, Space>(needs());
+    next.records.append(backend, next.timeline.counts().plus(-tokens), tokens);
+    now_ = std::move(next);
   }
 
   detail::HeldTokens<Space> held() const {
@@ -341,6 +386,8 @@ class KvCache {
   void remember(const R& rotation) {
     now_.probed = static_cast<std::int32_t>((needs().within_cache ? size() : seen()) - 1);
     now_.rotation = detail::fingerprint(rotation, now_.probed);
+    if (now_.first_rotation == 0 && now_.probed >= 0) now_.first_rotation = detail::fingerprint(rotation, 0);
+    if (now_.early_rotation == 0 && now_.probed >= 1) now_.early_rotation = detail::fingerprint(rotation, 1);
   }
 
   template <class R>
@@ -370,6 +417,7 @@ class KvCache {
       now_.value_dim = value_dim;
       now_.has_values = v.given();
       now_.is_rotated = stores_rotated(rotation);
+      now_.follows_length = detail::follows_length(rotation);
     }
     Tensor<T, Space> rotated;
     if (now_.is_rotated && rotation.pairing().dim > 0) {
