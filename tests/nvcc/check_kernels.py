@@ -14,15 +14,15 @@ from pathlib import Path
 
 import sass
 
-EXPECTED_KERNELS = 3 * 2 * 2  # calls in kernels.cu, head sizes, prefill and decode
+EXPECTED_KERNELS = 5 * 2 * 2  # calls in kernels.cu, head sizes, prefill and decode
 LOOP_OPCODES = ("HMMA", "LDSM", "LDGSTS")
 
 
 def label(symbol: str) -> str:
     """The parts of a kernel's type that tell it from the others."""
     name = subprocess.check_output(["c++filt", symbol], text=True)
-    parts = re.findall(r"Tiling<[^>]*>|EveryThirdKey|PrefixThenCausal|SoftCap", name)
-    return " ".join(dict.fromkeys(parts)).ljust(64)
+    parts = re.findall(r"Tiling<[^>]*>|EveryThirdKey|PrefixThenCausal|SoftCap|CacheSource", name)
+    return " ".join(dict.fromkeys(parts)).ljust(76)
 
 
 def verdict(results: Iterable[tuple[str, str, bool]]) -> bool:

@@ -1,5 +1,5 @@
 // The kernels that `attend` picks for head sizes 64 and 128, and no others, so that this compiles quickly.
-// check_kernels.py expects prefill and decode at both sizes for each of the three calls below.
+// check_kernels.py expects prefill and decode at both sizes for each of the five calls below.
 
 #include <attn/cuda.hpp>
 
@@ -19,9 +19,9 @@ struct PrefixThenCausal {
   }
 };
 
-template <class T, class Spec>
-const void* kernel_for(const Spec& spec, attn::View<const T, attn::Device> x) {
-  auto call = attn::detail::prepare("attend", attn::detail::lender(attn::Cuda{}), spec, {}, x, x, x);
+template <class T, class Spec, class... Keys>
+const void* kernel_for(const Spec& spec, attn::View<const T, attn::Device> q, const Keys&... keys) {
+  auto call = attn::detail::prepare("attend", attn::detail::lender(attn::Cuda{}), spec, {}, q, keys...);
   using Call = decltype(call);
   return gpu::with_attend_tiling<T, gpu::kHasModifiers<Call>>(call.problem, [](auto tiles) -> const void* {
     using Tiles = decltype(tiles);
@@ -34,17 +34,32 @@ const void* kernel_for(const Spec& spec, attn::View<const T, attn::Device> x) {
 }
 
 const void* masked(attn::View<const attn::bf16, attn::Device> x) {
-  return kernel_for(attn::spec().mask(EveryThirdKey{}), x);
+  return kernel_for(attn::spec().mask(EveryThirdKey{}), x, x, x);
 }
 
 const void* masked(attn::View<const attn::f16, attn::Device> x) {
-  return kernel_for(attn::spec().mask(PrefixThenCausal{16}), x);
+  return kernel_for(attn::spec().mask(PrefixThenCausal{16}), x, x, x);
+}
+
+auto with_modifiers() {
+  return attn::spec()
+      .mask(PrefixThenCausal{16})
+      .position(attn::position::Rope{{.dim = 64}}, attn::position::Alibi{8})
+      .score(attn::score::SoftCap{50});
 }
 
 const void* modified(attn::View<const attn::bf16, attn::Device> x) {
-  return kernel_for(attn::spec()
-                        .mask(PrefixThenCausal{16})
-                        .position(attn::position::Rope{{.dim = 64}}, attn::position::Alibi{8})
-                        .score(attn::score::SoftCap{50}),
-                    x);
+  return kernel_for(with_modifiers(), x, x, x);
+}
+
+// Pages have the source type of every cache that is not quantised.
+using DevicePages = attn::Pages<attn::bf16, attn::Device>;
+
+const void* cached(attn::View<const attn::bf16, attn::Device> q, const DevicePages& pages) {
+  return kernel_for(attn::spec().position(attn::position::Rope{{.dim = 64}}).mask(attn::mask::Causal{}), q,
+                    pages);
+}
+
+const void* modified(attn::View<const attn::bf16, attn::Device> q, const DevicePages& pages) {
+  return kernel_for(with_modifiers(), q, pages);
 }

@@ -42,16 +42,16 @@ class AttendWorker {
   }
 
   template <class Out>
-  void write(SinkLogits sinks, View<Out> out, View<float> lse) const {
+  void write(const C& call, View<Out> out, View<float> lse) const {
     for (int panel = 0; panel < sweep_.panels(); ++panel) {
       sweep_.for_each_query(panel, [&](int panel_row, Site site) {
         const int row = panel * Layout::kRows + panel_row;
-        const Sunk<double> sunk = sinks.join(site.head, joined_.lse(row));
+        const std::int32_t batch = call.local(site.batch);
+        const Sunk<double> sunk = call.sinks.join(site.head, joined_.lse(row));
         if (value_dim_ > 0) {
-          joined_.write(row, value_dim_, sunk.kept, out.at(site.batch, site.head, site.q_index),
-                        out.stride(3));
+          joined_.write(row, value_dim_, sunk.kept, out.at(batch, site.head, site.q_index), out.stride(3));
         }
-        if (lse.given()) *lse.at(site.batch, site.head, site.q_index) = static_cast<float>(sunk.lse);
+        if (lse.given()) *lse.at(batch, site.head, site.q_index) = static_cast<float>(sunk.lse);
       });
     }
   }
@@ -101,7 +101,8 @@ class Attend {
   Attend(const Team& team, const C& call)
       : team_(team),
         call_(call),
-        blocking_(call.problem, team.size() == 1 ? 1 : kTasksPerThread / 2 * team.size()),
+        blocking_(call.problem, call.first_sequence,
+                  team.size() == 1 ? 1 : kTasksPerThread / 2 * team.size()),
         blocks_(blocking_.heads * blocking_.per_head),
         slots_(Segments::most_shared(call.problem)),
         slot_floats_(SegmentSums<Layout>::size(blocking_.panels, static_cast<int>(call.problem.value_dim))),
@@ -170,7 +171,7 @@ class Attend {
       if (!splits_) worker.sum_segment(segments[segment], sums);
       worker.joined().join(sums);
     }
-    worker.write(call_.sinks, out, lse);
+    worker.write(call_, out, lse);
   }
 
   const Team& team_;

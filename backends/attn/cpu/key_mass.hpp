@@ -20,7 +20,8 @@ inline namespace ATTN_DETAIL_BUILD {
 template <class Layout, class C>
 class KeyMass {
  public:
-  KeyMass(const Team& team, const C& call) : team_(team), call_(call), blocking_(call.problem, 1) {
+  KeyMass(const Team& team, const C& call)
+      : team_(team), call_(call), blocking_(call.problem, call.first_sequence, 1) {
     // Every task packs the queries anew, so runs are as long as leaves each thread a few.
     const std::int64_t wanted = team.size() == 1 ? 1 : 4 * team.size();
     const std::int64_t fair = ceil_div(blocking_.heads * call.problem.keys, wanted);
@@ -82,15 +83,16 @@ class KeyMass {
       });
     }
     for (std::int64_t key = first; key < std::min(first + run_keys_, call_.problem.keys); ++key) {
-      *mass.at(head.batch, head.kv_head, key) = static_cast<float>(worker.mass[key - first] / call_.group());
+      *mass.at(call_.local(head.batch), head.kv_head, key) =
+          static_cast<float>(worker.mass[key - first] / call_.group());
     }
   }
 
-  static void gather_lse(Worker& worker, View<const float> lse) {
+  void gather_lse(Worker& worker, View<const float> lse) const {
     std::fill_n(worker.lse, worker.sweep.panels() * Layout::kRows, kInfinity<float>);
     for (int panel = 0; panel < worker.sweep.panels(); ++panel) {
       worker.sweep.for_each_query(panel, [&](int row, Site site) {
-        const float shift = *lse.at(site.batch, site.head, site.q_index);
+        const float shift = *lse.at(call_.local(site.batch), site.head, site.q_index);
         if (shift != -kInfinity<float>) worker.lse[panel * Layout::kRows + row] = shift;
       });
     }

@@ -66,8 +66,9 @@ struct Blocking {
   static constexpr std::int64_t kMostPanels = 128 / Layout::kRows;
 
   /// Wide blocks shrink until there are `wanted` in all. Narrow ones never do: that would read K and V twice.
-  Blocking(const Problem& problem, std::int64_t wanted)
-      : kv_heads(problem.kv_heads),
+  Blocking(const Problem& problem, std::int32_t first, std::int64_t wanted)
+      : first_sequence(first),
+        kv_heads(problem.kv_heads),
         heads(problem.batch * problem.kv_heads),
         strips(ceil_div(problem.queries, Layout::kStripRows) * (problem.heads / problem.kv_heads)) {
     const std::int64_t all = ceil_div(strips, Layout::kStrips);
@@ -77,9 +78,11 @@ struct Blocking {
   }
 
   Head head(std::int64_t flat) const {
-    return {static_cast<std::int32_t>(flat / kv_heads), static_cast<std::int32_t>(flat % kv_heads)};
+    return {first_sequence + static_cast<std::int32_t>(flat / kv_heads),
+            static_cast<std::int32_t>(flat % kv_heads)};
   }
 
+  std::int32_t first_sequence;
   std::int64_t kv_heads;
   std::int64_t heads;   ///< KV heads in the whole batch
   std::int64_t strips;  ///< per KV head

@@ -43,7 +43,7 @@ class Sweep {
         blocking_(blocking),
         dim_(static_cast<int>(call.problem.dim)),
         width_(Layout::padded(dim_)),
-        tile_(call, rotated, arena),
+        tile_(call, from_sequence_zero(call, rotated), arena),
         sites_(arena.take<PanelSites<Layout>>(blocking.panels)),
         queries_(arena.take<float>(std::int64_t{blocking.panels} * kRows * width_)),
         row_(arena.take<float>(dim_)),
@@ -106,6 +106,12 @@ class Sweep {
   }
 
  private:
+  /// `Tile` finds a rotated key by its sequence's number, and the copy starts at the call's first sequence.
+  static const float* from_sequence_zero(const C& call, const float* rotated) {
+    const Problem& p = call.problem;
+    return rotated == nullptr ? nullptr : rotated - call.first_sequence * p.kv_heads * p.keys * p.dim;
+  }
+
   void place(PanelSites<Layout>& panel, int slot, std::int64_t strip) const {
     const auto head = static_cast<std::int32_t>(head_.kv_head * call_.group() + strip % call_.group());
     const std::int64_t first = strip / call_.group() * kStripRows;
@@ -128,7 +134,7 @@ class Sweep {
     for (int panel = 0; panel < panels_; ++panel) {
       float* const packed = queries_ + std::int64_t{panel} * kRows * width_;
       for_each_query(panel, [&](int row, Site site) {
-        widen(call_.q.at(site.batch, site.head, site.q_index), call_.q.stride(3), dim_, row_);
+        widen(call_.q.at(call_.local(site.batch), site.head, site.q_index), call_.q.stride(3), dim_, row_);
         if constexpr (!std::same_as<decltype(call_.rotation), NoRotation>) {
           rotate_row(call_.rotation, call_.rotary_query(site), row_);
         }

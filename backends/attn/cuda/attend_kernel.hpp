@@ -74,9 +74,9 @@ struct AttendKernel {
     const auto kv_heads = static_cast<std::int32_t>(call.problem.kv_heads);
     const auto per_head = static_cast<std::int32_t>(folding.blocks());
     const std::int32_t index = simt::block() / destination.parts.count;
-    const Head own{index / kv_heads / per_head, index % kv_heads};
+    const Head own{call.first_sequence + index / kv_heads / per_head, index % kv_heads};
     const QueryBlock block = folding.block(own.kv_head, index / kv_heads % per_head);
-    Q::load(QueryReader<C>{call, own.batch, block}, 0, block.rows());
+    Q::load(QueryReader<C>{call, call.local(own.batch), block}, 0, block.rows());
     BlockSites::store_rows(call, own, block, [](Site /*site*/) { return 0.0F; });
     if (simt::thread() == 0) {
       const std::int32_t count = call.source.count(own);
@@ -144,8 +144,8 @@ struct AttendKernel {
       const Denominator denominator = softmax.normalise(row, scaling.late, spoiled);
       const auto site = BlockSites::row(row / 2, row % 2);
       if (Logits<Tiles>::row(row / 2, row % 2) < rows) {
-        destination.write(inputs.call.problem, {task.head.batch, site.head, site.index}, task.part,
-                          denominator, softmax.sums.at[row / 2], row % 2,
+        destination.write(inputs.call.problem, {inputs.call.local(task.head.batch), site.head, site.index},
+                          task.part, denominator, softmax.sums.at[row / 2], row % 2,
                           Tiles::first_channel() + Logits<Tiles>::column(0));
       }
     }

@@ -42,7 +42,7 @@ struct MassKernel {
 
   ATTN_DETAIL_DEVICE void operator()() const {
     const Place at = place_of(simt::block(), mass.extent(1), tiles());
-    const Head head{at.batch, at.head};
+    const Head head{inputs.call.first_sequence + at.batch, at.head};
     const std::int32_t first = at.token * Tiles::kKeys;
     const std::int32_t count = inputs.call.source.count(head);
     Sums sums = {};
@@ -63,9 +63,9 @@ struct MassKernel {
     Walk walk({0, static_cast<std::int32_t>(folding.blocks())});
     for (Step step = walk.next(classify); step.exists(); step = walk.next(classify)) {
       const QueryBlock block = folding.block(head.kv_head, step.tile);
-      Q::load(QueryReader<C>{call, head.batch, block}, 0, block.rows());
+      Q::load(QueryReader<C>{call, call.local(head.batch), block}, 0, block.rows());
       BlockSites::store_rows(call, head, block, [&](Site site) {
-        return simt::thread() < block.rows() ? *lse.at(site.batch, site.head, site.q_index)
+        return simt::thread() < block.rows() ? *lse.at(call.local(site.batch), site.head, site.q_index)
                                              : -kInfinity<float>;
       });
       simt::wait_copies<0>();
@@ -109,7 +109,7 @@ struct MassKernel {
     double total = miscounted(inputs.call.source, head) ? kNotANumber : 0;
     for (int other = 0; other < kThreads / kWarp; ++other)
       total += simt::load_shared<double>(slot(other, simt::thread()));
-    *mass.at(head.batch, head.kv_head, first + simt::thread()) =
+    *mass.at(inputs.call.local(head.batch), head.kv_head, first + simt::thread()) =
         static_cast<float>(total / inputs.call.group());
   }
 };

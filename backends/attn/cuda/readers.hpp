@@ -29,7 +29,7 @@ struct Inputs {
 template <class C, class T = typename C::Value>
 struct QueryReader {
   const C& call;
-  std::int32_t batch;
+  std::int32_t batch;  ///< local to the call
   QueryBlock block;
 
   ATTN_DETAIL_DEVICE int width() const { return static_cast<int>(call.problem.dim); }
@@ -67,7 +67,8 @@ struct KeyReader {
   }
 
   ATTN_DETAIL_DEVICE const T* row(std::int32_t index) const {
-    if (inputs.keys_are_copies()) return inputs.rotated_keys.at(head.batch, head.kv_head, index);
+    if (inputs.keys_are_copies())
+      return inputs.rotated_keys.at(inputs.call.local(head.batch), head.kv_head, index);
     if constexpr (requires { inputs.call.source.key_row(head, index); }) {
       return inputs.call.source.key_row(head, index);
     } else {

@@ -3,8 +3,10 @@
 #include <concepts>
 #include <cstdint>
 
+#include "attn/core/bit_cast.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/shape.hpp"
+#include "attn/cuda/launch.hpp"
 #include "attn/cuda/simt.hpp"
 
 namespace attn::detail::gpu {
@@ -114,14 +116,30 @@ class SharedTile {
     }
   }
 
-  /// Pages, quantised elements, odd sizes and odd addresses.
+  /// What another lane of this one's group holds.
+  ATTN_DETAIL_DEVICE static const T* from_group(const T* own, int member) {
+    const int other = (lane() & -kGroup) + member;
+    const auto halves = detail::bit_cast<Packet<float, 2>>(own);
+    return detail::bit_cast<const T*>(
+        Packet<float, 2>{{simt::shuffle(halves.at[0], other), simt::shuffle(halves.at[1], other)}});
+  }
+
+  /// Pages, quantised elements, odd sizes and odd addresses. A group of lanes copies one row at each step.
+  /// Each lane first finds the row of another step, so a tile waits for a page table once, and a row is
+  /// looked up once.
   template <class Reader>
   ATTN_DETAIL_DEVICE static void load_any(const Reader& reader, std::int32_t first, int rows) {
+    constexpr int kSteps = (Rows + kRowsAtOnce - 1) / kRowsAtOnce;
+    static_assert(kSteps <= kGroup);
     const int width = reader.width();
     const int chunks = Tiles::kSkipsPadding ? (width + kRunChannels - 1) / kRunChannels * kGroup : kChunks;
+    const int sought = own_row() + own_chunk() * kRowsAtOnce;
+    const T* const found = sought < rows ? reader.row(first + sought) : nullptr;
     ATTN_DETAIL_GPU_ROLL
-    for (int row = own_row(); row < Rows; row += kRowsAtOnce) {
-      const T* const memory = row < rows ? reader.row(first + row) : nullptr;
+    for (int step = 0; step < kSteps; ++step) {
+      const T* const memory = from_group(found, step);
+      const int row = own_row() + step * kRowsAtOnce;
+      if (Rows % kRowsAtOnce != 0 && row >= Rows) continue;
       ATTN_DETAIL_GPU_ROLL
       for (int chunk = own_chunk(); chunk < chunks; chunk += kGroup) {
         const int channel = chunk * kElements;

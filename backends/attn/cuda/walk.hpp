@@ -19,7 +19,7 @@ ATTN_DETAIL_DEVICE Range query_positions(const C& call, Head keys, std::int32_t 
   Range range{first, first};
   ATTN_DETAIL_GPU_ROLL
   for (std::int32_t token = tokens.min; token < tokens.max;) {
-    const std::int32_t position = call.q_positions(keys.batch, head, ++token);
+    const std::int32_t position = call.q_positions(call.local(keys.batch), head, ++token);
     range = {smaller(range.min, position), larger(range.max, position)};
   }
   return range;

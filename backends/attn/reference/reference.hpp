@@ -50,7 +50,7 @@ class ReferenceLogits {
   void for_each_visible(Site site, const Visit& visit) const {
     Vector query(call_.problem.dim);
     for (std::int32_t c = 0; c < query.size(); ++c) {
-      query[c] = convert<double>(call_.q(site.batch, site.head, site.q_index, c));
+      query[c] = convert<double>(call_.q(call_.local(site.batch), site.head, site.q_index, c));
     }
     rotate(query, call_.rotary_query(site));
     // For redux in place of dot, whose AVX-512 form in Eigen 3.4 makes GCC 12 warn in users' builds.
@@ -85,10 +85,10 @@ class ReferenceLogits {
   Matrix keys_;  ///< one key a column
 };
 
-template <class Visit>
-void for_each_head(const Problem& problem, const Visit& visit) {
-  for (std::int32_t batch = 0; batch < problem.batch; ++batch) {
-    for (std::int32_t kv_head = 0; kv_head < problem.kv_heads; ++kv_head) visit(Head{batch, kv_head});
+template <class C, class Visit>
+void for_each_head(const C& call, const Visit& visit) {
+  for (std::int32_t batch = call.first_sequence; call.local(batch) < call.problem.batch; ++batch) {
+    for (std::int32_t kv_head = 0; kv_head < call.problem.kv_heads; ++kv_head) visit(Head{batch, kv_head});
   }
 }
 
@@ -132,7 +132,8 @@ struct Reference : detail::Serial {
   template <class C, class Out, class R>
   void attend(const C& call, View<Out> out, View<R> lse, detail::Workspace<Host> /*workspace*/) const {
     using Vector = typename detail::ReferenceLogits<C>::Vector;
-    detail::for_each_head(call.problem, [&](Head head) {
+    detail::for_each_head(call, [&](Head head) {
+      const std::int32_t batch = call.local(head.batch);
       const detail::ReferenceLogits<C> logits(call, head);
       detail::for_each_query(call, head, [&](Site query) {
         std::vector<std::pair<std::int32_t, double>> visible;
@@ -153,10 +154,9 @@ struct Reference : detail::Serial {
           for (std::int32_t c = 0; c < sum.size(); ++c) sum[c] += weight * call.source.value(head, index, c);
         }
         for (std::int32_t c = 0; c < sum.size(); ++c) {
-          out(query.batch, query.head, query.q_index, c) =
-              detail::convert<Out>(total == 0 ? 0 : sum[c] / total);
+          out(batch, query.head, query.q_index, c) = detail::convert<Out>(total == 0 ? 0 : sum[c] / total);
         }
-        if (lse.given()) lse(query.batch, query.head, query.q_index) = static_cast<R>(peak + std::log(total));
+        if (lse.given()) lse(batch, query.head, query.q_index) = static_cast<R>(peak + std::log(total));
       });
     });
   }
@@ -164,11 +164,12 @@ struct Reference : detail::Serial {
   template <class C, class R>
   void key_mass(const C& call, View<const R> lse, View<R> mass, detail::Workspace<Host> /*workspace*/) const {
     using Vector = typename detail::ReferenceLogits<C>::Vector;
-    detail::for_each_head(call.problem, [&](Head head) {
+    detail::for_each_head(call, [&](Head head) {
+      const std::int32_t batch = call.local(head.batch);
       const detail::ReferenceLogits<C> logits(call, head);
       Vector sum = Vector::Zero(call.problem.keys);
       detail::for_each_query(call, head, [&](Site query) {
-        const double shift = lse(query.batch, query.head, query.q_index);
+        const double shift = lse(batch, query.head, query.q_index);
         if (shift == -detail::kInfinity<double>) return;
         // The logit is rounded as its lse was, or a large one would exceed it.
         logits.for_each_visible(query, [&](std::int32_t index, double logit) {
@@ -176,7 +177,7 @@ struct Reference : detail::Serial {
         });
       });
       for (Eigen::Index index = 0; index < sum.size(); ++index) {
-        mass(head.batch, head.kv_head, index) = static_cast<R>(sum[index] / call.group());
+        mass(batch, head.kv_head, index) = static_cast<R>(sum[index] / call.group());
       }
     });
   }

@@ -54,6 +54,12 @@ struct CallFacts {
   double scale;
   SinkLogits sinks;
 
+  /// The call covers `problem.batch` sequences from this one. Sites and the source know a sequence by its
+  /// number; q, its positions, results and scratch memory by its `local` one.
+  std::int32_t first_sequence = 0;
+
+  ATTN_HD std::int32_t local(std::int32_t batch) const { return batch - first_sequence; }
+
   /// Query heads per KV head.
   ATTN_HD std::int32_t group() const {
     return static_cast<std::int32_t>(problem.heads) / static_cast<std::int32_t>(problem.kv_heads);
@@ -84,7 +90,7 @@ struct Call : CallFacts<typename KeySource::Value, typename KeySource::Space> {
 
   /// `head` is a query head of `keys`' group.
   ATTN_HD std::int32_t query_position(Head keys, std::int32_t head, std::int32_t index) const {
-    if (!this->q_at_end) return this->q_positions(keys.batch, head, index);
+    if (!this->q_at_end) return this->q_positions(this->local(keys.batch), head, index);
     return static_cast<std::int32_t>(end_position(source, keys) - this->problem.queries + index);
   }
 

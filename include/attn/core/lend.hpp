@@ -30,13 +30,17 @@ struct Parcel {
   ATTN_HD void operator()(std::int64_t i) const { to[i] = bytes[i]; }
 };
 
+/// A call that is only measured reads no table.
+enum class CallUse : std::uint8_t { Run, Measure };
+
 /// What `bind` gets in place of a device backend: that backend, and the owner of the tables lent to one call.
 template <class B>
 class Lender : public B {
  public:
-  explicit Lender(const B& backend) : B(backend) {}
+  Lender(const B& backend, CallUse use) : B(backend), use_(use) {}
 
   const void* copy_of(const void* table, std::int64_t bytes) const {
+    if (use_ == CallUse::Measure) return table;
     std::byte* const copy = tables_.emplace_back(unfilled<std::byte>(*this, {bytes})).data();
     for (std::int64_t first = 0; first < bytes; first += Parcel::kBytes) {
       const std::int64_t count = std::min(bytes - first, std::int64_t{Parcel::kBytes});
@@ -49,6 +53,7 @@ class Lender : public B {
   }
 
  private:
+  CallUse use_;
   mutable std::vector<Tensor<std::byte, typename B::Space>> tables_;
 };
 
@@ -68,11 +73,11 @@ class HostLender : public Serial {
 
 /// The backend to bind policies with. It must live until the work that uses them is queued.
 template <class B>
-auto lender([[maybe_unused]] const B& backend) {
+auto lender([[maybe_unused]] const B& backend, [[maybe_unused]] CallUse use = CallUse::Run) {
   if constexpr (std::same_as<typename B::Space, Host>) {
     return HostLender();
   } else {
-    return Lender<B>(backend);
+    return Lender<B>(backend, use);
   }
 }
 

@@ -19,7 +19,7 @@ struct RotateQuery {
 
   ATTN_HD void operator()(std::int64_t row, Lane lane) const {
     const Place at = place_of(row, call.problem.heads, call.problem.queries);
-    const Site site = call.query_site(at.batch, at.head, at.token);
+    const Site site = call.query_site(call.first_sequence + at.batch, at.head, at.token);
     const auto from = [&](int channel) {
       return convert<Real<T>>(*call.q.at(at.batch, at.head, at.token, channel));
     };
@@ -35,7 +35,7 @@ struct RotateKey {
 
   ATTN_HD void operator()(std::int64_t row, Lane lane) const {
     const Place at = place_of(row, call.problem.kv_heads, call.problem.keys);
-    const Head head{at.batch, at.head};
+    const Head head{call.first_sequence + at.batch, at.head};
     if (at.token >= call.source.count(head)) return;
     const auto from = [&](int channel) -> Real<T> { return call.source.key(head, at.token, channel); };
     write_rotated(call.rotation, call.rotate_keys ? call.rotation.pairing() : Pairing{},

@@ -66,6 +66,12 @@ struct KeyEncoding {
   std::int32_t probed = 0;     ///< the last position that the fingerprint asked about
 };
 
+/// In place of a fingerprint, which is odd: the caller rotated the keys, and vouches for the rotation.
+inline constexpr std::uint64_t kCallersRotation = 2;
+
+/// A cache source's `end_position` for a head whose tables failed their check on a device. Its count is 0.
+inline constexpr std::int32_t kSpoiledEnd = -1;
+
 template <class Source>
 concept HasKeyEncoding = requires(const Source& source) {
   { source.encoding } -> std::convertible_to<KeyEncoding>;
@@ -102,10 +108,13 @@ ATTN_HD std::int64_t end_position(const Source& source, Head head) {
   }
 }
 
+/// Whether kernels must give NaN for a head, since its tables are faulty and the host could not say so.
 template <class Source>
 ATTN_HD bool miscounted(const Source& source, Head head) {
   if constexpr (requires { source.miscounted(head); }) {
     return source.miscounted(head);
+  } else if constexpr (HasKeyEncoding<Source>) {
+    return end_position(source, head) == kSpoiledEnd;
   } else {
     return false;
   }

@@ -16,11 +16,14 @@ using RealViewFor = std::type_identity_t<View<Real<typename Q::Value>, typename 
 
 template <class B, class C, class L, class R>
 void run_key_mass(const B& backend, const C& call, const L& lse, View<R, typename B::Space> mass,
-                  Workspace<typename B::Space> workspace) {
+                  Workspace<typename B::Space> workspace, const Starts& starts = {}) {
   static_assert(std::is_same_v<typename L::Value, R>, "attn: key_mass takes the lse that attend returned");
-  check_shape("key_mass", "lse", lse.shape(), lse_shape(call.problem));
+  check_shape("key_mass", "lse", lse.shape(), lse_shape(call.q.shape()));
   check_shape("key_mass", "mass", mass.shape(), mass_shape(call.problem));
-  backend.key_mass(call, read_only(lse), mass, workspace);
+  for_each_even_part(call, starts, [&](const C& part, const EvenSequences& sequences) {
+    backend.key_mass(part, sequences.of(read_only(lse)), mass.slice(0, sequences.first, sequences.count),
+                     workspace);
+  });
 }
 
 }  // namespace detail
@@ -29,22 +32,22 @@ void run_key_mass(const B& backend, const C& call, const L& lse, View<R, typenam
 /// of its group, as [batch, kv_heads, keys]. No queries-by-keys matrix is built.
 ///
 /// `k` is a tensor, a cache or a tile source. `lse` comes from `attend` with the same spec, keys and options.
-template <Backend B, class S, TensorLike Q, class K, TensorLike L>
+template <Backend B, class S, Queries Q, class K, TensorLike L>
 auto key_mass(const B& backend, const S& spec, const Q& q, const K& k, const L& lse,
               const detail::OptionsFor<B>& options = {}) {
   const auto& lender = detail::lender(backend);
   const auto call = detail::prepare("key_mass", lender, spec, options, q, k);
   auto mass = detail::unfilled<Real<typename Q::Value>>(backend, detail::mass_shape(call.problem));
-  detail::run_key_mass(backend, call, lse, mass.view(), options.workspace);
+  detail::run_key_mass(backend, call, lse, mass.view(), options.workspace, detail::starts_of(q));
   return mass;
 }
 
 /// `key_mass` into the caller's memory. Given a workspace too, `Cpu` allocates nothing.
-template <Backend B, class S, TensorLike Q, class K, TensorLike L>
+template <Backend B, class S, Queries Q, class K, TensorLike L>
 void key_mass_into(const B& backend, const S& spec, const Q& q, const K& k, const L& lse,
                    detail::RealViewFor<B, Q> mass, const detail::OptionsFor<B>& options = {}) {
   detail::run_key_mass(backend, detail::prepare("key_mass", detail::lender(backend), spec, options, q, k),
-                       lse, mass, options.workspace);
+                       lse, mass, options.workspace, detail::starts_of(q));
 }
 
 }  // namespace attn

@@ -8,6 +8,7 @@
 #include "attn/core/error.hpp"
 #include "attn/core/source.hpp"
 #include "attn/ops/checks.hpp"
+#include "attn/ops/packed.hpp"
 
 // Works out what a `Problem` says of positions, without reading device memory.
 
@@ -28,11 +29,24 @@ std::optional<std::int64_t> length_of(const Positions<Space>& positions, std::in
   return std::int64_t{last} + 1;
 }
 
+/// The same for queries, which may be packed.
+template <class Space>
+std::optional<std::int64_t> length_of(const Positions<Space>& positions, const Starts& starts,
+                                      std::int32_t batch, std::int64_t queries) {
+  if (!starts.given()) return length_of(positions, batch, queries);
+  const EvenSequences own = EvenSequences::one(starts, batch);
+  return length_of(Positions<Space>{own.of(positions.table), positions.first}, 0, own.queries);
+}
+
 /// The same for a source's keys. A user's own source does not say.
 template <class Source>
 std::optional<std::int64_t> length_of(const Source& source, std::int32_t batch) {
   if constexpr (requires { source.length(batch); }) {
-    return source.length(batch);
+    // The heads of an engine's pages may end apart.
+    std::optional<std::int64_t> length = source.length(batch);
+    for (Head head{batch, 1}; length && head.kv_head < source.shape().kv_heads; ++head.kv_head)
+      length = std::max(*length, end_position(source, head));
+    return length;
   } else if constexpr (std::same_as<Source, DenseSource<typename Source::Value, typename Source::Space>>) {
     if (!source.counts.given()) return length_of(source.positions, batch, source.keys.extent(2));
     if (!std::same_as<typename Source::Space, Host>) return {};
@@ -48,7 +62,8 @@ std::optional<std::int64_t> length_of(const Source& source, std::int32_t batch) 
   }
 }
 
-/// Whether a source's positions are known to rise. A cache's do, and only a cache has an `encoding`.
+/// Whether a source's positions are known to rise. Those of a cache and of `Pages` do, and only they have
+/// an `encoding`.
 template <class Source>
 bool positions_rise(const Source& source) {
   if constexpr (std::same_as<Source, DenseSource<typename Source::Value, typename Source::Space>>) {
@@ -93,6 +108,14 @@ std::int64_t checked_length(const char* operation, std::int64_t batch, const Mea
         most, "; expected one length, Rope::at_length, or Options::length where a call has options");
   }
   return is_known ? most : 0;
+}
+
+/// A length that `checked_length` accepts as stated for a source's keys.
+template <class Source>
+std::int64_t any_length(const char* operation, const Source& source) {
+  const auto of_keys = [&source](std::int32_t batch) { return length_of(source, batch); };
+  const std::int64_t known = checked_length(operation, source.shape().batch, of_keys, {}, false);
+  return known > 0 ? known : larger<std::int64_t>(source.shape().keys, 1);
 }
 
 }  // namespace attn::detail

@@ -127,12 +127,24 @@ struct FinishRow {
 }  // namespace detail
 
 /// Joins results for the same queries over disjoint keys, by their log-sum-exps. Empty parts change nothing.
+/// A temporary first part lends its memory to the result.
+template <Backend B, class T, std::same_as<Partial<T, typename B::Space>>... Others>
+Partial<T, typename B::Space> merge(const B& backend, Partial<T, typename B::Space>&& first,
+                                    const Others&... others) {
+  // Merging frees memory that it has read, which must happen in the order of this backend's stream.
+  first.out.hand_over(backend.space());
+  first.lse.hand_over(backend.space());
+  (detail::merge_into(backend, first, others), ...);
+  return std::move(first);
+}
+
 template <Backend B, class T, std::same_as<Partial<T, typename B::Space>>... Others>
 Partial<T, typename B::Space> merge(const B& backend, const Partial<T, typename B::Space>& first,
                                     const Others&... others) {
-  Partial<T, typename B::Space> sum{cast<Real<T>>(backend, first.out), cast<Real<T>>(backend, first.lse)};
-  (detail::merge_into(backend, sum, others), ...);
-  return sum;
+  return merge(
+      backend,
+      Partial<T, typename B::Space>{cast<Real<T>>(backend, first.out), cast<Real<T>>(backend, first.lse)},
+      others...);
 }
 
 /// The final result, once every part has been merged. The spec's sinks join here.

@@ -15,6 +15,7 @@
 #include "attn/ops/checks.hpp"
 #include "attn/ops/length.hpp"
 #include "attn/ops/options.hpp"
+#include "attn/ops/packed.hpp"
 
 namespace attn {
 
@@ -29,17 +30,23 @@ namespace detail {
 template <class B>
 using OptionsFor = Options<typename B::Space>;
 
-template <class Space>
-Positions<Space> given_positions(const char* operation, const char* start_name,
-                                 std::optional<std::int64_t> start, const char* table_name,
-                                 View<const std::int32_t, Space> table, const Shape& tensor,
-                                 View<const std::int32_t, Space> counts = {}) {
-  if (start && table.given()) {
-    fail<ArgumentError>(operation, ": both ", start_name, " and ", table_name,
-                        " were given; expected one of them");
+inline std::int32_t given_start(const char* operation, const char* name, std::optional<std::int64_t> start,
+                                const char* table_name, bool has_table, std::int64_t tokens) {
+  if (start && has_table) {
+    fail<ArgumentError>(operation, ": both ", name, " and ", table_name, " were given; expected one of them");
   }
-  return {checked_positions(operation, table_name, table, tensor, counts),
-          checked_start(operation, start_name, start.value_or(0), tensor[2])};
+  return checked_start(operation, name, start.value_or(0), tokens);
+}
+
+template <class T, class Space>
+Positions<Space> given_query_positions(const char* operation, const Options<Space>& options,
+                                       const PackedQueries<T, Space>& q, const Shape& padded) {
+  const auto& table = options.q_positions;
+  const std::int32_t first =
+      given_start(operation, "q_start", options.q_start, "q_positions", table.given(), padded[2]);
+  return {q.starts.given() ? packed_positions(operation, table, q.rows.shape())
+                           : checked_positions(operation, "q_positions", table, padded),
+          first};
 }
 
 /// Keys alone, for operations that read no values.
@@ -52,10 +59,12 @@ auto make_source(const char* operation, const Options<Space>& options, const K& 
     fail<ArgumentError>(operation, ": k_positions came alone; expected q_positions or q_start with it");
   }
   const auto counts = checked_counts(operation, options.key_counts, k.shape());
+  const std::int32_t first = given_start(operation, "k_start", options.k_start, "k_positions",
+                                         options.k_positions.given(), k.extent(2));
   return DenseSource<typename K::Value, Space>{
       .keys = k,
-      .positions = given_positions(operation, "k_start", options.k_start, "k_positions", options.k_positions,
-                                   k.shape(), counts),
+      .positions = {checked_positions(operation, "k_positions", options.k_positions, k.shape(), counts),
+                    first},
       .counts = counts};
 }
 
@@ -95,15 +104,33 @@ KeyEncoding key_encoding(const Source& source) {
 }
 
 inline void check_same_rotation(const char* operation, std::uint64_t of_keys, std::uint64_t of_spec) {
-  if (of_keys != of_spec) {
+  if (of_keys != of_spec && of_keys != kCallersRotation) {
     fail<ArgumentError>(operation, ": the cache's keys were stored ", of_keys == 0 ? "without a" : "with one",
                         " rotation and the spec has ", of_spec == 0 ? "none" : "another",
                         "; expected the position encoder that filled the cache");
   }
 }
 
+template <class R>
+void check_encoding(const char* operation, const KeyEncoding& encoding, const R& rotation, bool q_at_end) {
+  if (encoding.rotation != 0) {
+    check_same_rotation(operation, encoding.rotation, fingerprint(rotation, encoding.probed));
+  }
+  if (encoding.rotation == kCallersRotation && follows_length(rotation)) {
+    fail<ArgumentError>(operation,
+                        ": the pages' keys are rotated, and the rotation follows the sequence's length; "
+                        "expected unrotated keys, or Rope::at_length");
+  }
+  if (encoding.within_cache && !q_at_end) {
+    fail<ArgumentError>(operation,
+                        ": q_start or q_positions came with a cache that counts positions within "
+                        "itself; expected neither, since its queries are its latest tokens");
+  }
+}
+
 /// Checks a call's arguments and binds its policies. `keys` is k; k and v; a tile source; or a cache. The
-/// call is good for as long as `backend`, which comes from `lender`.
+/// call is good for as long as `backend`, which comes from `lender`. With packed queries, a backend can take
+/// only the parts that `for_each_even_part` makes of it.
 template <class B, class S, class Q, class... Keys>
 auto prepare(const char* operation, const B& backend, const S& spec, const OptionsFor<B>& options, const Q& q,
              const Keys&... keys) {
@@ -118,26 +145,22 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
                     std::same_as<typename Source::Space, typename B::Space>,
                 "attn: a tensor is not in the backend's memory; use attn::to");
 
-  Problem problem = checked_problem(operation, q.shape(), source.shape());
+  const auto queries = rows_and_starts(q);
+  const Shape q_shape =
+      TensorLike<Q> ? queries.rows.shape() : padded_shape(operation, queries.rows.shape(), queries.starts);
+  Problem problem = checked_problem(operation, q_shape, source.shape());
   const auto& parts = spec.parts();
   const Pairing pairing = parts.rotation.pairing();
   check_pairing(operation, pairing, problem.dim);
   const KeyEncoding encoding = key_encoding(source);
-  if (encoding.rotation != 0) {
-    check_same_rotation(operation, encoding.rotation, fingerprint(parts.rotation, encoding.probed));
-  }
   const bool q_at_end = !options.q_start && !options.q_positions.given();
-  if (encoding.within_cache && !q_at_end) {
-    fail<ArgumentError>(operation,
-                        ": q_start or q_positions came with a cache that counts positions within "
-                        "itself; expected neither, since its queries are its latest tokens");
-  }
+  check_encoding(operation, encoding, parts.rotation, q_at_end);
 
-  const auto q_positions =
-      given_positions(operation, "q_start", options.q_start, "q_positions", options.q_positions, q.shape());
+  const auto q_positions = given_query_positions(operation, options, queries, q_shape);
   const auto sequence_length = [&](std::int32_t batch) -> std::optional<std::int64_t> {
     const auto of_keys = length_of(source, batch);
-    const auto of_queries = q_at_end ? of_keys : length_of(q_positions, batch, problem.queries);
+    const auto of_queries =
+        q_at_end ? of_keys : length_of(q_positions, queries.starts, batch, problem.queries);
     return of_keys && of_queries ? std::max(of_keys, of_queries) : std::nullopt;
   };
   problem.length = checked_length(operation, problem.batch, sequence_length, options.length,
@@ -153,7 +176,7 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
   auto bias = bind_modifier(parts.bias, backend, encoded);
   return Call<Source, decltype(rotation), decltype(mask), Modifiers<decltype(score), decltype(bias)>>{
       {.problem = problem,
-       .q = q,
+       .q = queries.rows,
        .q_positions = q_positions,
        .q_at_end = q_at_end,
        .rotate_keys = pairing.dim > 0 && encoding.rotation == 0,
@@ -165,8 +188,18 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
       {score, bias, encoding.within_cache}};
 }
 
-inline Shape out_shape(const Problem& p) { return {p.batch, p.heads, p.queries, p.value_dim}; }
-inline Shape lse_shape(const Problem& p) { return {p.batch, p.heads, p.queries}; }
+/// Results are laid out as q is, packed or not.
+inline Shape lse_shape(const Shape& q) {
+  Shape shape;
+  for (int axis = 0; axis + 1 < q.rank(); ++axis) shape.push_back(q[axis]);
+  return shape;
+}
+
+inline Shape out_shape(Shape q, const Problem& p) {
+  q[q.rank() - 1] = p.value_dim;
+  return q;
+}
+
 inline Shape mass_shape(const Problem& p) { return {p.batch, p.kv_heads, p.keys}; }
 
 }  // namespace detail
