@@ -13,6 +13,7 @@
 #include "attn/layer/pool.hpp"
 #include "attn/layer/shared_kv_steps.hpp"
 #include "attn/select/evicting.hpp"
+#include "attn/select/quest.hpp"
 
 namespace attn {
 
@@ -80,6 +81,14 @@ class Attention {
     return select::Evicting(std::move(empty), std::move(scorer), std::move(budget), schedule);
   }
 
+  /// An empty cache that keeps everything, and of which a decoded token reads the best pages. Of the
+  /// schedule, only `layer` matters.
+  template <class Storage, select::Budget Limit>
+  auto cache(const Storage& storage, select::Quest quest, Limit budget,
+             const select::Schedule& schedule = {}) const {
+    return select::QuestCache(backend_, cache(storage), quest, std::move(budget), schedule.layer);
+  }
+
   /// Attends within `x` alone.
   template <TensorLike X>
   Tensor<T, Space> operator()(const X& x) const {
@@ -91,17 +100,32 @@ class Attention {
   /// it throws, the cache is as it was.
   template <TensorLike X, KeyValues Cache>
   Tensor<T, Space> operator()(const X& x, Cache& cache) const {
-    constexpr bool kEvicts = requires { cache.after_attending(backend_, spec_); };
-    const auto q = queries(x);
-    auto lse = detail::unfilled<Real<T>>(backend_, {x.extent(0), heads().heads(), x.extent(1)});
+    return step(x, cache,
+                [&](const Tensor<T, Space>& q, const Call& call) { return attend(q, cache.source(), call); });
+  }
 
+  /// The same, but a decoded token reads only what `pages` picks for it.
+  template <TensorLike X, KeyValues Cache>
+  Tensor<T, Space> operator()(const X& x, Cache& cache, select::QuestPages<T, Space>& pages) const {
+    auto change = pages.transaction();
+    pages.update(backend_, cache);  // before the append hides that the cache was cut back
+    auto y = step(x, cache, [&](const Tensor<T, Space>& q, const Call& call) {
+      pages.update(backend_, cache);
+      if (!pages.narrows(x.extent(1), cache)) return attend(q, cache.source(), call);
+      Tensor<T, Space> holder;
+      return pages.read(
+          backend_, spec_, steps_->queries_for_keys(backend_, q, holder), cache,
+          [&](const auto& policies, const auto& source) { return attend(policies, q, source, call); });
+    });
+    change.commit();
+    return y;
+  }
+
+  template <TensorLike X, class Cache, class Limit>
+  Tensor<T, Space> operator()(const X& x, select::QuestCache<Cache, Limit>& cache) const {
     auto change = cache.transaction();
-    append(keys("x", x), cache);
-    if constexpr (kEvicts) cache.before_attending(backend_, spec_, x.extent(1));
-    auto y = attend(q, cache.source(), {.lse = lse});
-    steps_->observe(backend_, spec_, q, lse, cache);
-    cache.flush(backend_);
-    if constexpr (kEvicts) cache.after_attending(backend_, spec_);
+    auto y = (*this)(x, cache.storage(), cache.pages());
+    cache.settle(backend_);
     change.commit();
     return y;
   }
@@ -200,9 +224,34 @@ class Attention {
                             detail::checked_start("cross", "first_position", first_position, x.extent(1))}};
   }
 
+  /// One call on a cache. `read(q, call)` attends, once the tokens are in it.
+  template <class X, class Cache, class Read>
+  Tensor<T, Space> step(const X& x, Cache& cache, const Read& read) const {
+    const auto q = queries(x);
+    auto lse = detail::unfilled<Real<T>>(backend_, {x.extent(0), heads().heads(), x.extent(1)});
+
+    auto change = cache.transaction();
+    append(keys("x", x), cache);
+    if constexpr (requires { cache.before_attending(backend_, spec_, 1); })
+      cache.before_attending(backend_, spec_, x.extent(1));
+    auto y = read(q, Call{.lse = lse});
+    steps_->observe(backend_, spec_, q, lse, cache);
+    cache.flush(backend_);
+    if constexpr (requires { cache.after_attending(backend_, spec_); })
+      cache.after_attending(backend_, spec_);
+    change.commit();
+    return y;
+  }
+
   template <class Source>
   Tensor<T, Space> attend(const Tensor<T, Space>& q, const Source& source, const Call& call) const {
-    const auto joined = steps_->attend(backend_, spec_, q, source, call);
+    return attend(spec_, q, source, call);
+  }
+
+  template <class Policies, class Source>
+  Tensor<T, Space> attend(const Policies& policies, const Tensor<T, Space>& q, const Source& source,
+                          const Call& call) const {
+    const auto joined = steps_->attend(backend_, policies, q, source, call);
     return detail::project(backend_, joined.view(), weights().output);
   }
 

@@ -73,6 +73,13 @@ class GroupedSteps {
     return out;
   }
 
+  /// The queries as they meet a cache's keys, by head. `holder` owns them if they had to be made.
+  template <class B>
+  View<const T, Space> queries_for_keys(const B& /*backend*/, const Tensor<T, Space>& q,
+                                        Tensor<T, Space>& /*holder*/) const {
+    return by_head(q, heads_.heads());
+  }
+
   /// Shows the cache the queries that have just attended to it.
   template <class B, class S, class Cache>
   void observe(const B& backend, const S& spec, const Tensor<T, Space>& q, const Tensor<Real<T>, Space>& lse,

@@ -89,6 +89,12 @@ class MlaSteps {
                : attend_expanded(backend, scaled, q, latents, call);
   }
 
+  template <class B>
+  Input queries_for_keys(const B& backend, const Owned& q, Owned& holder) const {
+    holder = absorb(backend, q);
+    return holder.view().transposed(0, 1);
+  }
+
   /// A cache can weigh its latents only by absorbed queries, whichever form attended. Eviction may be given a
   /// spec without a scale, so the queries make up for the default that it then takes from the latent's size.
   template <class B, class S, class Cache>
