@@ -40,7 +40,7 @@ lab:
 # The tests run side by side, so their preset keeps waiting OpenMP threads from spinning.
 test:
 	@scripts/get-cuda-tools.sh
-	$(call build,test,$(LAB) doctest)
+	$(call build,test,$(LAB) doctest rapidcheck)
 	ctest --preset test --parallel $(JOBS) $(ARGS)
 
 bench:
@@ -49,7 +49,7 @@ bench:
 
 all:
 	@scripts/get-cuda-tools.sh
-	$(call build,all,$(LAB) doctest benchmark)
+	$(call build,all,$(LAB) doctest rapidcheck benchmark)
 
 test-isa:
 	$(call build,isa,eigen doctest)
@@ -60,7 +60,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 endif
 
 test-sanitize:
-	$(call build,sanitize,$(LAB) doctest)
+	$(call build,sanitize,$(LAB) doctest rapidcheck)
 	ctest --preset sanitize --parallel $(JOBS) $(ARGS)
 
 gpu-report:
@@ -72,7 +72,7 @@ gpu-headers:
 	  -DCMAKE_PREFIX_PATH="$(CURDIR)/build/deps" -DDESTINATION="$(CURDIR)/build/gpu-headers"
 
 lint:
-	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest benchmark clang-format clang-tidy python
+	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest rapidcheck benchmark clang-format clang-tidy python
 	cmake --preset all
 	scripts/lint.sh check
 

@@ -43,7 +43,7 @@ present() {
 
 is_library() {
   case "$1" in
-    eigen | json | pcre2 | utf8proc | curl | cli11 | doctest | benchmark) return 0 ;;
+    eigen | json | pcre2 | utf8proc | curl | cli11 | doctest | rapidcheck | benchmark) return 0 ;;
     *) return 1 ;;
   esac
 }
@@ -122,12 +122,27 @@ get() {
   fi
 }
 
+# It has no release to pin, and only one test needs it. Its own install keeps a failure from the others'.
+get_if_possible() {
+  find_missing "$1"
+  if [[ ${#missing[@]} -gt 0 && "$route" == auto ]] && install_packages "$1"; then find_missing "$1"; fi
+  if [[ ${#missing[@]} -gt 0 ]]; then say "going on without $(describe "$1"); the test that needs it is skipped"; fi
+}
+
 tools=()
 libraries=()
+optional=""
 for name in "$@"; do
   grep -q "^$name " scripts/packages.txt || die "no dependency is called '$name'; see scripts/packages.txt"
-  if is_library "$name"; then libraries+=("$name"); else tools+=("$name"); fi
+  if [[ "$name" == rapidcheck ]]; then
+    optional="$name"
+  elif is_library "$name"; then
+    libraries+=("$name")
+  else
+    tools+=("$name")
+  fi
 done
 # Tools come first: it takes CMake and a compiler to look for a library.
 if [[ ${#tools[@]} -gt 0 ]]; then get "${tools[@]}"; fi
 if [[ ${#libraries[@]} -gt 0 ]]; then get "${libraries[@]}"; fi
+if [[ -n "$optional" ]]; then get_if_possible "$optional"; fi

@@ -312,12 +312,8 @@ class KvCache {
     }
   }
 
-  /// Forgets all but the first tokens.
-  void rewind(const char* operation, std::int64_t tokens) {
-    if (tokens < 0 || tokens > size())
-      detail::fail<ArgumentError>(operation, ": tokens is ", tokens, "; expected 0 to the cache's ", size());
-    if (tokens == size() && !was_evicted()) return;
-    check_rewindable(operation);
+  /// Forgets all but the first tokens, once `check_rewindable` has passed.
+  void rewind(std::int64_t tokens) {
     const auto backend = now_.rows.backend();
     State next = now_;
     next.rows = now_.rows.prefix(tokens);

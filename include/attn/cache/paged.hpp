@@ -132,8 +132,11 @@ Cache fork(const Cache& cache, std::int64_t tokens) {
   static_assert(
       requires { cache.rows().prefix(tokens); },
       "attn: only an unquantised paged cache can be forked at a prefix");
+  detail::check_within("fork", "tokens", tokens, 0, cache.size());
+  if (tokens == cache.size() && !cache.was_evicted()) return cache;
+  cache.check_rewindable("fork");
   Cache copy = cache;
-  copy.rewind("fork", tokens);
+  copy.rewind(tokens);
   return copy;
 }
 
