@@ -332,6 +332,26 @@ TEST_CASE("a batch of different lengths and budgets gives what each sequence doe
                                  {.pages = 40, .dim = 18, .value_dim = 0}, 0);
 }
 
+TEST_CASE("a batch counts positions within each member, if they ask for that") {
+  const auto layer = random_layer(kExact, grouped(), causal());
+  const Pool pool(kExact, {.pages = 16, .dim = 8});
+  auto streaming =
+      layer.cache(pool, sel::StreamingLlm{.sinks = 2}, sel::Count{7}, {.when = sel::When::Always});
+  auto growing = layer.cache(pool, attn::Needs{.within_cache = true});
+  layer(noise({1, 12, kWidth}, 1), streaming);
+  layer(noise({1, 19, kWidth}, 2), growing);
+  auto streaming_alone = attn::fork(streaming);
+  auto growing_alone = attn::fork(growing);
+  attn::Batch batch{growing, streaming};
+  for (std::uint32_t step = 0; step < 3; ++step) {
+    const auto x = noise({2, 1, kWidth}, 3 + step);
+    const auto y = layer(x, batch);
+    CHECK(same_bits(y.view().slice(0, 0, 1), layer(x.view().slice(0, 0, 1), growing_alone)));
+    CHECK(same_bits(y.view().slice(0, 1, 1), layer(x.view().slice(0, 1, 1), streaming_alone)));
+  }
+  CHECK(elements(streaming.positions().slice(1, 0, 1)) == Ids{0, 1} + run(10, 5));
+}
+
 TEST_CASE("attend takes a batch, and a call that fails for one member changes none") {
   const Pool pool(kExact, {.pages = 7, .dim = 8});
   const auto filled_under = [&](const auto& storage, const auto& spec, std::int64_t tokens) {
