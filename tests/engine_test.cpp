@@ -4,6 +4,7 @@
 #include <doctest/doctest.h>
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "attn/attn.hpp"
@@ -51,6 +52,22 @@ TEST_CASE("table [7, 2, 9] puts token 37 in slot 149, in this layer's pages and 
   CHECK(attn::attend(exact, latest, q, pages.over(slots, other)).out(0, 0, 0, 0) == 5);
   check_error_line<attn::ShapeError>([&] { return pages.over(slots.view().slice(0, 0, 9), other); },
                                      {"k is [9, 1, 16, 1]", "[10, 1, 16, 1]"});
+}
+
+TEST_CASE("merge takes over a temporary first part, and leaves a named one as it was") {
+  const attn::Reference exact;
+  const auto x = noise({1, 1, 4, 2}, 1);
+  const auto part = [&](std::int64_t first) {
+    return attn::attend_partial(exact, attn::spec(), x, x.view().slice(2, first, 2),
+                                x.view().slice(2, first, 2));
+  };
+  auto first = part(0);
+  const auto from_named = attn::merge(exact, first, part(2));
+  CHECK(same_bits(first.out, part(0).out));
+  const float* const memory = first.out.data();
+  const auto from_temporary = attn::merge(exact, std::move(first), part(2));
+  CHECK(from_temporary.out.data() == memory);
+  CHECK(same_bits(from_temporary.out, from_named.out));
 }
 
 TEST_CASE("a batch without sequences, or without tokens, gives empty results") {

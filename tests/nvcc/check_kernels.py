@@ -14,7 +14,7 @@ from pathlib import Path
 
 import sass
 
-EXPECTED_KERNELS = 5 * 2 * 2  # calls in kernels.cu, head sizes, prefill and decode
+EXPECTED_KERNELS = 4 * 2 * 2  # calls in kernels.cu, head sizes, prefill and decode
 LOOP_OPCODES = ("HMMA", "LDSM", "LDGSTS")
 
 

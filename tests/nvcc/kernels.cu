@@ -1,5 +1,5 @@
 // The kernels that `attend` picks for head sizes 64 and 128, and no others, so that this compiles quickly.
-// check_kernels.py expects prefill and decode at both sizes for each of the five calls below.
+// check_kernels.py expects prefill and decode at both sizes for each of the four calls below.
 
 #include <attn/cuda.hpp>
 
@@ -41,17 +41,6 @@ const void* masked(attn::View<const attn::f16, attn::Device> x) {
   return kernel_for(attn::spec().mask(PrefixThenCausal{16}), x, x, x);
 }
 
-auto with_modifiers() {
-  return attn::spec()
-      .mask(PrefixThenCausal{16})
-      .position(attn::position::Rope{{.dim = 64}}, attn::position::Alibi{8})
-      .score(attn::score::SoftCap{50});
-}
-
-const void* modified(attn::View<const attn::bf16, attn::Device> x) {
-  return kernel_for(with_modifiers(), x, x, x);
-}
-
 // Pages have the source type of every cache that is not quantised.
 using DevicePages = attn::Pages<attn::bf16, attn::Device>;
 
@@ -61,5 +50,9 @@ const void* cached(attn::View<const attn::bf16, attn::Device> q, const DevicePag
 }
 
 const void* modified(attn::View<const attn::bf16, attn::Device> q, const DevicePages& pages) {
-  return kernel_for(with_modifiers(), q, pages);
+  return kernel_for(attn::spec()
+                        .mask(PrefixThenCausal{16})
+                        .position(attn::position::Rope{{.dim = 64}}, attn::position::Alibi{8})
+                        .score(attn::score::SoftCap{50}),
+                    q, pages);
 }

@@ -40,7 +40,8 @@ struct AttendKernel {
   using OwnValues = Parked<EvenRows<typename C::Value>, OwnKeys::kEnd>;
 
   static constexpr int kThreads = Tiles::kThreads;
-  static constexpr int kResidentBlocks = Tiles::kResidentBlocks;
+  /// Four blocks would leave too few registers for decoding codes.
+  static constexpr int kResidentBlocks = smaller(Tiles::kResidentBlocks, KeyReader<C>::kHasCodes ? 3 : 4);
   static constexpr int kSharedBytes = OwnValues::kEnd;
 
   Inputs<C> inputs;

@@ -7,6 +7,7 @@
 #include "attn/core/policy.hpp"
 #include "attn/core/source.hpp"
 #include "attn/core/view.hpp"
+#include "attn/cuda/coded_chunks.hpp"
 #include "attn/cuda/device.hpp"
 #include "attn/cuda/plan.hpp"
 #include "attn/cuda/shared_tile.hpp"
@@ -28,6 +29,8 @@ struct Inputs {
 
 template <class C, class T = typename C::Value>
 struct QueryReader {
+  static constexpr bool kHasCodes = false;
+
   const C& call;
   std::int32_t batch;  ///< local to the call
   QueryBlock block;
@@ -51,6 +54,8 @@ struct QueryReader {
 /// This and `ValueReader` need a head with at least one key.
 template <class C, class T = typename C::Value>
 struct KeyReader {
+  static constexpr bool kHasCodes = HasCodedChunks<typename C::Source>;
+
   const Inputs<C>& inputs;
   Head head;
 
@@ -80,10 +85,17 @@ struct KeyReader {
     if (inputs.keys_are_copies()) return convert<float>(row(index)[channel]);
     return inputs.call.source.key(head, index, channel);
   }
+
+  ATTN_DETAIL_DEVICE CodedChunk coded(std::int32_t index, int channel) const {
+    if (inputs.keys_are_copies()) return {};
+    return CodedChunks<kChunkBytes / sizeof(T)>::key(inputs.call.source, head, index, channel);
+  }
 };
 
 template <class C, class T = typename C::Value>
 struct ValueReader {
+  static constexpr bool kHasCodes = HasCodedChunks<typename C::Source>;
+
   const C& call;
   Head head;
 
@@ -108,6 +120,10 @@ struct ValueReader {
 
   ATTN_DETAIL_DEVICE float element(std::int32_t index, int channel) const {
     return call.source.value(head, index, channel);
+  }
+
+  ATTN_DETAIL_DEVICE CodedChunk coded(std::int32_t index, int channel) const {
+    return CodedChunks<kChunkBytes / sizeof(T)>::value(call.source, head, index, channel);
   }
 };
 

@@ -76,7 +76,8 @@ class SharedTile {
   }
 
   /// Starts loading `rows` rows from `first`, and zeros around them; the whole block calls it. `reader` has
-  /// `row(index)`, which may be null, `element(index, channel)` and `width()`; `even` is its `even()`.
+  /// `row(index)`, which may be null, `element(index, channel)`, `width()`, and if `kHasCodes` also
+  /// `coded(index, channel)`; `even` is its `even()`.
   template <class Reader>
   ATTN_DETAIL_DEVICE static void load(const Reader& reader, EvenRows<T> even, std::int32_t first, int rows) {
     if (even.first != nullptr) {
@@ -154,19 +155,29 @@ class SharedTile {
     }
   }
 
-  /// A word at a time, which costs the main loop few registers. Each quarter of a warp starts at another
-  /// word, and so in other banks.
   template <class Reader>
   ATTN_DETAIL_DEVICE static void gather(const Reader& reader, std::int32_t index, int channel, int to) {
-    const auto element = [&](int c) { return c < reader.width() ? reader.element(index, c) : 0.0F; };
+    const int left = reader.width() - channel;
+    if constexpr (Reader::kHasCodes && Tiles::kHasSpareRegisters) {
+      if (left >= kElements) {
+        const auto chunk = reader.coded(index, channel);
+        if (chunk.scales != nullptr) return store_chunk(chunk, to);
+      }
+    }
+    store_chunk([&](int i) { return i < left ? reader.element(index, channel + i) : 0.0F; }, to);
+  }
+
+  /// A word at a time, which costs the main loop few registers. Each quarter of a warp starts at another
+  /// word, and so in other banks.
+  template <class Elements>
+  ATTN_DETAIL_DEVICE static void store_chunk(const Elements& element, int to) {
     ATTN_DETAIL_GPU_ROLL
     for (int turn = 0; turn < 4; ++turn) {
       const int word = (turn + simt::thread() / 8) & 3;
       if constexpr (std::same_as<T, float>) {
-        simt::store_shared(to + 4 * word, element(channel + word));
+        simt::store_shared(to + 4 * word, element(word));
       } else {
-        simt::store_shared(to + 4 * word,
-                           simt::pack<T>(element(channel + 2 * word), element(channel + 2 * word + 1)));
+        simt::store_shared(to + 4 * word, simt::pack<T>(element(2 * word), element(2 * word + 1)));
       }
     }
   }

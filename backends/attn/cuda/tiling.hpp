@@ -30,6 +30,9 @@ struct Tiling {
   /// Whether to branch around the padding. Below this size, a loop without branches gains more.
   static constexpr bool kSkipsPadding = Dim > 128;
 
+  /// False for the largest prefill tiles, whose sums alone take half of a thread's registers.
+  static constexpr bool kHasSpareRegisters = RowTiles * kWarpChannels < 256;
+
   ATTN_DETAIL_DEVICE static int first_row() {
     return RowWarps == 1 ? 0 : warp() / ValueWarps * 16 * RowTiles;
   }

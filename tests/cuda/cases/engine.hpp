@@ -11,6 +11,10 @@
 #include "cuda/test_stream.hpp"
 #include "support/engine.hpp"
 
+#if !defined(__CUDACC__)
+#include "emulator/control.hpp"
+#endif
+
 namespace engine_on_device {
 
 TEST_CASE("within a ragged cache on a device, each head's queries follow its own last key") {
@@ -79,5 +83,58 @@ TEST_CASE("a graph that makes its pages follows the device's lengths at each rep
   CHECK(cudaGraphExecDestroy(replay) == cudaSuccess);
   CHECK(cudaGraphDestroy(graph) == cudaSuccess);
 }
+
+/// `copy_keys` and `copy_values` decode one element at a time, and the kernels a chunk.
+template <class T>
+void check_coded_chunks(std::int64_t bits, std::int64_t group, std::int64_t dim,
+                        std::int64_t values_in_keys) {
+  INFO(bits, " bits, group ", group, ", dim ", dim, ", values in keys ", values_in_keys);
+  const attn::Cuda cuda = test_backend();
+  const auto spec = attn::spec().position(engine::rope()).mask(attn::mask::Causal{});
+  auto cache = attn::make_cache<T, attn::Device>(attn::cache::Quantised<>{bits, group, 4});
+  const auto k = attn::to(cuda, noise<T>({1, 2, 45, dim}, 1));
+  if (values_in_keys > 0) {
+    cache.append(cuda, spec, k, attn::ValuesInKeys{values_in_keys});
+  } else {
+    cache.append(cuda, spec, k, attn::to(cuda, noise<T>(k.shape(), 2)));
+  }
+  cache.flush(cuda);
+  const auto keys = cache.copy_keys(cuda);
+  const auto values = cache.copy_values(cuda);
+  const auto decoded = attn::detail::source_over_copies(cache.source(), keys.view(), values.view());
+  const auto q = attn::to(cuda, noise<T>({1, 4, 2, dim}, 3));
+  CHECK(max_gap(attn::attend(cuda, spec, q, cache).out, attn::attend(cuda, spec, q, decoded).out) < 1e-6);
+}
+
+template <class T>
+void check_coded_chunks() {
+  for (const std::int64_t bits : {8, 4}) {
+    check_coded_chunks<T>(bits, 8, 32, 0);
+    check_coded_chunks<T>(bits, 6, 24, 0);
+    check_coded_chunks<T>(bits, 16, 21, 0);
+    check_coded_chunks<T>(bits, 8, 32, 16);
+    check_coded_chunks<T>(bits, 8, 32, 15);
+  }
+}
+
+TEST_CASE("kernels read the same from codes as from their copies, aligned or not") {
+  check_coded_chunks<float>();
+}
+
+#if !defined(__CUDACC__)
+TEST_CASE("pages and packed queries never wait, and measuring their workspace queues nothing") {
+  const attn::Cuda cuda = test_backend();
+  const engine::PagedBatch in(engine::mixed_batch(), {.by_head = true});
+  const engine::Resident<attn::Cuda> own{cuda, in};
+  emulator::reset_counters();
+  const auto pages = own.pages();
+  attn::attend(cuda, engine::spec(), own.queries(), pages);
+  CHECK(emulator::counters().synchronisations == 0);
+  emulator::reset_counters();
+  CHECK(attn::workspace_bytes(cuda, engine::spec(), own.queries(), pages) > 0);
+  CHECK(emulator::counters().launches == 0);
+  CHECK(emulator::counters().allocations == 0);
+}
+#endif
 
 }  // namespace engine_on_device
