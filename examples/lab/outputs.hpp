@@ -10,26 +10,36 @@
 #include <utility>
 #include <vector>
 
+#include "attn/lab/csv.hpp"
 #include "attn/lab/files.hpp"
-#include "attn/lab/table.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 
-// The files that --csv and --svg name.
+// The files that --csv, --svg and their like name.
+
+using attn::lab::detail::rows_as_csv;
 
 /// Fails before the long work, not after it, if a result has nowhere to go.
 inline void check_output_path(const char* flag, const std::filesystem::path& path) {
-  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  // Even a file that exists is written beside itself first.
+  const std::filesystem::path target = is_regular_file(path) ? canonical(path) : path;
+  const std::filesystem::path folder = target.has_parent_path() ? target.parent_path() : ".";
   const bool can_be_made = is_directory(folder) && ::access(folder.c_str(), W_OK | X_OK) == 0;
-  if (path.empty() || is_directory(path) || (!exists(path) && !can_be_made)) {
+  if (path.empty() || is_directory(path) || !(can_be_made || attn::lab::detail::is_written_in_place(path))) {
     attn::lab::detail::fail_file(path, "cannot be written; expected ", flag,
-                                 " to name a file in a folder that exists");
+                                 " to name a file in a folder that exists and can be written");
   }
 }
 
-/// Checks the path of each flag that is given, and that no two would replace one file.
-inline void check_outputs(const std::vector<std::pair<const char*, std::optional<std::string>>>& flags) {
+using PathFlags = std::vector<std::pair<const char*, std::optional<std::string>>>;
+
+/// Checks the path of each flag that is given, and that none would replace another's file or an input.
+inline void check_outputs(const PathFlags& flags, const PathFlags& inputs = {}) {
   std::map<std::filesystem::path, const char*> taken;
+  for (const auto& [flag, path] : inputs) {
+    if (path && std::filesystem::is_regular_file(*path))
+      taken.emplace(std::filesystem::canonical(*path), flag);
+  }
   for (const auto& [flag, path] : flags) {
     if (!path) continue;
     check_output_path(flag, *path);
@@ -49,9 +59,13 @@ inline void check_outputs(const OutputFlags& flags) {
 /// A command's files. None is replaced until all have been written.
 class OutputFiles {
  public:
+  void add(const std::optional<std::string>& path, std::string bytes) {
+    if (path) files_.emplace_back(*path, std::move(bytes));
+  }
+
   void add(const OutputFlags& flags, std::string csv, std::string svg) {
-    if (flags.csv) files_.emplace_back(*flags.csv, std::move(csv));
-    if (flags.svg) files_.emplace_back(*flags.svg, std::move(svg));
+    add(flags.csv, std::move(csv));
+    add(flags.svg, std::move(svg));
   }
 
   void write() const {
@@ -69,20 +83,4 @@ inline void write_outputs(const OutputFlags& flags, std::string csv, std::string
   OutputFiles files;
   files.add(flags, std::move(csv), std::move(svg));
   files.write();
-}
-
-/// `rows` is one or more objects with the same keys, which become the header. A null leaves its cell empty.
-inline std::string rows_as_csv(const Json& rows) {
-  std::vector<std::string> header;
-  for (const auto& field : rows.at(0).items()) header.push_back(field.key());
-  attn::lab::Table table(header);
-  for (const Json& row : rows) {
-    std::vector<std::string> cells;
-    for (const Json& value : row) {
-      const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-      cells.push_back(!value.is_string() && text == "null" ? "" : text);
-    }
-    table.add(cells);
-  }
-  return table.csv();
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "attn/lab/csv.hpp"
 #include "attn/lab/plot.hpp"
 #include "attn/lab/statistics.hpp"
 #include "attn/lab/table.hpp"
@@ -168,6 +169,31 @@ TEST_CASE("the bootstrap of one sample, of a NaN and of nothing") {
   CHECK(std::isnan(spoilt.low));
   CHECK(std::isnan(spoilt.high));
   CHECK_THROWS_AS(bootstrap_mean({}), attn::ArgumentError);
+}
+
+TEST_CASE("a paired difference cancels what two methods share") {
+  const std::vector<double> first = {1, 10, 100, 1000};
+  const Interval gap = attn::lab::bootstrap_difference(first, std::vector<double>{0.5, 9.5, 99.5, 999.5});
+  CHECK(gap.low == 0.5);
+  CHECK(gap.high == 0.5);
+  CHECK_THROWS_AS(attn::lab::bootstrap_difference(first, std::vector{1.0}), attn::ShapeError);
+}
+
+TEST_CASE("Wilson's interval of 90 in 100, of none and of all") {
+  using attn::lab::wilson_interval;
+  CHECK(wilson_interval(90, 100).low == doctest::Approx(0.8256).epsilon(5e-5));
+  CHECK(wilson_interval(90, 100).high == doctest::Approx(0.9448).epsilon(5e-5));
+  CHECK(wilson_interval(0, 10).low == 0);
+  CHECK(wilson_interval(0, 10).high == doctest::Approx(3.841459 / 13.841459));  // z^2 / (n + z^2)
+  CHECK(wilson_interval(10, 10).high == 1);
+  CHECK_THROWS_AS(wilson_interval(0, 0), attn::ArgumentError);
+  CHECK_THROWS_AS(wilson_interval(3, 2), attn::ArgumentError);
+}
+
+TEST_CASE("rows become CSV under every key that any has, and their text stays text") {
+  const auto rows = nlohmann::ordered_json::parse(
+      R"([{"name": "=1+1", "list": [1], "x": null}, {"name": "a,\"b\"", "x": -0.5, "y": true}])");
+  CHECK(attn::lab::detail::rows_as_csv(rows) == "name,x,y\n'=1+1,,\n\"a,\"\"b\"\"\",-0.5,true\n");
 }
 
 TEST_CASE("a plot's ticks are round numbers that span its values") {

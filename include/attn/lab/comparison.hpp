@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "attn/lab/csv.hpp"
 #include "attn/lab/plot.hpp"
 #include "attn/lab/table.hpp"
 
@@ -39,6 +40,12 @@ inline nlohmann::ordered_json fields_of(const Difference& row) {
           {"changed_perplexity", row.changed_perplexity}};
 }
 
+inline nlohmann::ordered_json rows_of(const Comparison& comparison) {
+  auto rows = nlohmann::ordered_json::array();
+  for (const Difference& row : comparison.by_position) rows.push_back(fields_of(row));
+  return rows;
+}
+
 }  // namespace detail
 
 /// For the terminal: a row per run of positions, one for all of them, and the times.
@@ -59,16 +66,7 @@ inline std::string to_table(const Comparison& comparison) {
 
 /// A line per row of `by_position`, under the names of its members.
 inline std::string to_csv(const Comparison& comparison) {
-  const nlohmann::ordered_json fields = detail::fields_of(comparison);
-  std::vector<std::string> cells;
-  for (const auto& field : fields.items()) cells.push_back(field.key());
-  Table table(cells);
-  for (const Difference& row : comparison.by_position) {
-    cells.clear();
-    for (const auto& value : detail::fields_of(row)) cells.push_back(value.dump());
-    table.add(cells);
-  }
-  return table.csv();
+  return detail::rows_as_csv(detail::rows_of(comparison));
 }
 
 /// Every member, under its name.
@@ -76,8 +74,7 @@ inline std::string to_json(const Comparison& comparison) {
   nlohmann::ordered_json document = detail::fields_of(comparison);
   document["unchanged_seconds"] = comparison.unchanged_seconds;
   document["changed_seconds"] = comparison.changed_seconds;
-  auto& rows = document["by_position"] = nlohmann::ordered_json::array();
-  for (const Difference& row : comparison.by_position) rows.push_back(detail::fields_of(row));
+  document["by_position"] = detail::rows_of(comparison);
   return document.dump() + '\n';
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -24,10 +25,17 @@ struct Point {
 
 // The braces below let callers leave members out without a -Wmissing-field-initializers warning.
 
+enum class Role : std::uint8_t {
+  Subject,   ///< in colour
+  Control,   ///< grey and dashed
+  Backdrop,  ///< faint, without bars or a name; the axes span it, so panels of the same series share them
+};
+
 /// One line, through its points in the order of x.
 struct Series {
   std::string name{};
   std::vector<Point> points{};
+  Role role = Role::Subject;
 };
 
 struct Plot {
@@ -37,7 +45,8 @@ struct Plot {
   bool log_y = false;
   std::vector<Series> series{};
   bool log_x = false;
-  bool whole_x = false;  ///< x counts things, so a linear axis has ticks at whole numbers only
+  bool whole_x = false;           ///< x counts things, so a linear axis has ticks at whole numbers only
+  std::vector<double> y_reach{};  ///< values that the y axis spans beside the points
 };
 
 namespace detail {
@@ -45,10 +54,12 @@ namespace detail {
 /// Lays a plot out and draws it.
 class Figure {
  public:
-  explicit Figure(const Plot& plot)
+  explicit Figure(const Plot& plot, double frame_width = 540, double frame_height = 360)
       : plot_(plot),
         x_axis_(x_values(plot), plot.log_x, plot.whole_x ? 1 : 0),
-        y_axis_(y_values(plot), plot.log_y) {
+        y_axis_(y_values(plot), plot.log_y),
+        frame_width_(frame_width),
+        frame_height_(frame_height) {
     for (const Axis::Tick& tick : y_axis_.ticks()) {
       left_ = std::max(left_, 48 + svg::text_width(tick.label, svg::kFont));
     }
@@ -58,20 +69,27 @@ class Figure {
     }
     frame_width_ = std::max(frame_width_, svg::text_width(plot.x_label, svg::kFont));
     frame_height_ = std::max({frame_height_, svg::text_width(plot.y_label, svg::kFont),
-                              kLegendRow * static_cast<double>(plot.series.size())});
+                              kLegendRow * static_cast<double>(named_before(plot.series.size()))});
   }
 
-  std::string document() const {
+  double width() const {
     double width = std::max(right() + 40, left_ + svg::text_width(plot_.title, svg::kTitleFont));
     for (const Series& series : plot_.series) {
-      width = std::max(width, right() + 76 + svg::text_width(series.name, svg::kFont));
+      if (is_named(series)) width = std::max(width, right() + 76 + svg::text_width(series.name, svg::kFont));
     }
-    width = std::ceil(width);
-    const double height = std::ceil(bottom() + 72);
+    return std::ceil(width);
+  }
 
+  double height() const { return std::ceil(bottom() + 72); }
+
+  std::string markup() const {
     std::string body = grid() + captions();
-    for (std::size_t index = 0; index < plot_.series.size(); ++index) body += draw_series(index);
-    return svg::document(width, height, plot_.title, body);
+    for (const Role role : {Role::Backdrop, Role::Control, Role::Subject}) {
+      for (std::size_t index = 0; index < plot_.series.size(); ++index) {
+        if (plot_.series[index].role == role) body += draw_series(index);
+      }
+    }
+    return body;
   }
 
  private:
@@ -86,6 +104,15 @@ class Figure {
   static constexpr std::array<std::string_view, 5> kShapes = {"m-4,0a4,4 0 1 0 8,0a4,4 0 1 0 -8,0z",
                                                               "m-3.5,-3.5h7v7h-7z", "m0,-5l4.5,8h-9z",
                                                               "m0,-5l5,5l-5,5l-5,-5z", "m0,5l4.5,-8h-9z"};
+
+  static constexpr std::array<std::string_view, 3> kDashes = {"7,4", "2,3", "9,3,2,3"};
+
+  static bool is_named(const Series& series) { return series.role != Role::Backdrop; }
+
+  std::ptrdiff_t named_before(std::size_t index) const {
+    return std::count_if(plot_.series.begin(), plot_.series.begin() + static_cast<std::ptrdiff_t>(index),
+                         is_named);
+  }
 
   static bool drawable(const Point& point) { return std::isfinite(point.x) && std::isfinite(point.y); }
 
@@ -102,7 +129,7 @@ class Figure {
   }
 
   static std::vector<double> y_values(const Plot& plot) {
-    std::vector<double> values;
+    std::vector<double> values = plot.y_reach;
     for (const Series& series : plot.series) {
       for (const Point& point : series.points) {
         if (!drawable(point)) continue;
@@ -157,7 +184,9 @@ class Figure {
 
   std::string draw_series(std::size_t index) const {
     const Series& series = plot_.series[index];
-    const std::string_view colour = kColours[index % kColours.size()];
+    const bool is_control = series.role == Role::Control;
+    const std::string_view colour = is_control ? "#808080" : kColours[index % kColours.size()];
+    const std::string_view dashes = is_control ? kDashes[index % kDashes.size()] : "none";
     const std::string_view shape = kShapes[index % kShapes.size()];
 
     std::vector<Point> points = series.points;
@@ -184,16 +213,26 @@ class Figure {
       }
     }
 
+    if (!is_named(series)) {
+      return svg::element("path",
+                          {{"class", "backdrop"}, {"d", line}, {"stroke", "#D0D0D0"}, {"fill", "none"}});
+    }
+
     const double key_x = right() + 20;
-    const double key_y = kTop + kLegendRow * (static_cast<double>(index) + 0.5);
+    const double key_y = kTop + kLegendRow * (static_cast<double>(named_before(index)) + 0.5);
     const std::string key = "M" + svg::pair(key_x, key_y) + "h28";
     const std::string key_marker = ("M" + svg::pair(key_x + 14, key_y)).append(shape);
-    const auto stroked = [colour](std::string_view kind, const std::string& path, double width) {
-      return svg::element(
-          "path",
-          {{"class", kind}, {"d", path}, {"stroke", colour}, {"stroke-width", width}, {"fill", "none"}});
+    const auto stroked = [colour](std::string_view kind, const std::string& path, double width,
+                                  std::string_view pattern) {
+      return svg::element("path", {{"class", kind},
+                                   {"d", path},
+                                   {"stroke", colour},
+                                   {"stroke-width", width},
+                                   {"stroke-dasharray", pattern},
+                                   {"fill", "none"}});
     };
-    return stroked("bars", bars, 1.2) + stroked("line", line, 2) + stroked("key", key, 2) +
+    return stroked("bars", bars, 1.2, "none") + stroked("line", line, 2, dashes) +
+           stroked("key", key, 2, dashes) +
            svg::element("path", {{"class", "markers"}, {"d", markers + key_marker}, {"fill", colour}}) +
            svg::text(key_x + 36, key_y + 4.5, "start", series.name);
   }
@@ -202,8 +241,8 @@ class Figure {
   Axis x_axis_;
   Axis y_axis_;
   double left_ = 0;
-  double frame_width_ = 540;
-  double frame_height_ = 360;
+  double frame_width_;
+  double frame_height_;
 };
 
 }  // namespace detail
@@ -212,6 +251,36 @@ class Figure {
 ///
 /// With `log_y`, zeros get a row of their own under the scale. A point that is not finite leaves a gap in its
 /// line, and a note under the plot counts such points.
-inline std::string to_svg(const Plot& plot) { return detail::Figure(plot).document(); }
+inline std::string to_svg(const Plot& plot) {
+  const detail::Figure figure(plot);
+  return detail::svg::document(figure.width(), figure.height(), plot.title, figure.markup());
+}
+
+/// Draws smaller plots under one title, two to a row.
+inline std::string to_svg(const std::vector<Plot>& panels, std::string_view title) {
+  namespace svg = detail::svg;
+  constexpr double kMargin = 16;
+  constexpr double kTop = 36;
+  std::vector<detail::Figure> figures;
+  double cell_width = 0;
+  double cell_height = 0;
+  for (const Plot& panel : panels) {
+    const detail::Figure& figure = figures.emplace_back(panel, 320, 280);
+    cell_width = std::max(cell_width, figure.width());
+    cell_height = std::max(cell_height, figure.height());
+  }
+  std::string body = svg::heading(kMargin, title);
+  double width = 2 * kMargin + std::ceil(svg::text_width(title, svg::kTitleFont));
+  double height = kTop + kMargin;
+  for (std::size_t index = 0; index < figures.size(); ++index) {
+    const std::size_t row = index / 2;
+    const double x = cell_width * static_cast<double>(index % 2);
+    const double y = kTop + cell_height * static_cast<double>(row);
+    body += svg::element("g", {{"transform", "translate(" + svg::pair(x, y) + ")"}}, figures[index].markup());
+    width = std::max(width, x + cell_width);
+    height = y + cell_height;
+  }
+  return svg::document(width, height, title, body);
+}
 
 }  // namespace attn::lab

@@ -48,6 +48,34 @@ inline Interval bootstrap_mean(std::span<const double> per_sample, std::uint64_t
   return {mean, means[kTail - 1], means[kResamples - kTail]};
 }
 
+/// The mean of `first` less `second`, sample by sample, with its interval. What makes a sample hard for both
+/// cancels, so this can exclude 0 although their own intervals overlap.
+inline Interval bootstrap_difference(std::span<const double> first, std::span<const double> second,
+                                     std::uint64_t seed = 0) {
+  if (first.size() != second.size()) {
+    attn::detail::fail<ShapeError>("bootstrap_difference: got ", first.size(), " and ", second.size(),
+                                   " samples; expected the same number");
+  }
+  std::vector<double> differences(first.size());
+  for (std::size_t i = 0; i < first.size(); ++i) differences[i] = first[i] - second[i];
+  return bootstrap_mean(differences, seed);
+}
+
+/// A pass rate with Wilson's 95% score interval, which keeps its width when all trials pass or none does.
+inline Interval wilson_interval(std::int64_t passes, std::int64_t trials) {
+  if (trials < 1 || passes < 0 || passes > trials) {
+    attn::detail::fail<ArgumentError>("wilson_interval: got ", passes, " passes in ", trials,
+                                      " trials; expected at least one trial, and no more passes than trials");
+  }
+  constexpr double kZ = 1.959963984540054;
+  const auto count = static_cast<double>(trials);
+  const double rate = static_cast<double>(passes) / count;
+  const double pull = kZ * kZ / count;
+  const double centre = (rate + pull / 2) / (1 + pull);
+  const double reach = std::sqrt(pull * (rate * (1 - rate) + pull / 4)) / (1 + pull);
+  return {rate, passes == 0 ? 0 : centre - reach, passes == trials ? 1 : centre + reach};
+}
+
 namespace detail {
 
 /// Softmax's denominator. Its two parts stay apart, since a large `peak` would round `log_sum` away.
@@ -68,6 +96,38 @@ struct LogNormaliser {
   double log_probability(double logit) const { return (logit - peak) - log_sum; }
 };
 
+/// The softmax of a borrowed row of logits, worked out once for comparison with many others.
+class Softmax {
+ public:
+  explicit Softmax(std::span<const float> logits) : logits_(logits), normaliser_(logits) {
+    weights_.reserve(logits.size());
+    for (const double logit : logits) {
+      weights_.push_back(static_cast<float>(std::exp(normaliser_.log_probability(logit))));
+    }
+  }
+
+  /// KL(this || q), for a row as long as this one.
+  double divergence(std::span<const float> q_logits, const LogNormaliser& q) const {
+    if (!std::isfinite(normaliser_.peak) || !std::isfinite(q.peak)) {
+      return std::numeric_limits<double>::quiet_NaN();
+    }
+    double sum = 0;
+    for (std::size_t i = 0; i < logits_.size(); ++i) {
+      const double log_p = normaliser_.log_probability(logits_[i]);
+      const double log_q = q.log_probability(q_logits[i]);
+      if (std::isinf(log_p)) continue;
+      if (std::isinf(log_q)) return std::numeric_limits<double>::infinity();
+      sum += weights_[i] * (log_p - log_q);
+    }
+    return std::max(sum, 0.0);
+  }
+
+ private:
+  std::span<const float> logits_;
+  LogNormaliser normaliser_;
+  std::vector<float> weights_;
+};
+
 }  // namespace detail
 
 /// log(sum(exp(logits))), without overflow. No logits give minus infinity.
@@ -85,19 +145,7 @@ inline double kl_divergence(std::span<const float> p_logits, std::span<const flo
     attn::detail::fail<ShapeError>("kl_divergence: p has ", p_logits.size(), " logits and q has ",
                                    q_logits.size(), "; expected the same number, at least one");
   }
-  const detail::LogNormaliser p(p_logits);
-  const detail::LogNormaliser q(q_logits);
-  if (!std::isfinite(p.peak) || !std::isfinite(q.peak)) return std::numeric_limits<double>::quiet_NaN();
-
-  double sum = 0;
-  for (std::size_t i = 0; i < p_logits.size(); ++i) {
-    const double log_p = p.log_probability(p_logits[i]);
-    const double log_q = q.log_probability(q_logits[i]);
-    if (std::isinf(log_p)) continue;
-    if (std::isinf(log_q)) return std::numeric_limits<double>::infinity();
-    sum += std::exp(log_p) * (log_p - log_q);
-  }
-  return std::max(sum, 0.0);
+  return detail::Softmax(p_logits).divergence(q_logits, detail::LogNormaliser(q_logits));
 }
 
 }  // namespace attn::lab
