@@ -1,0 +1,142 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "attn/lab/json.hpp"
+#include "attn/lab/sweep/chat.hpp"
+#include "attn/lab/sweep/json_lines.hpp"
+#include "attn/lab/sweep/question.hpp"
+#include "attn/lab/text.hpp"
+
+namespace attn::lab {
+
+/// One line of a user's data.
+struct Example {
+  std::string context;   ///< empty if the line gives token ids
+  std::string question;  ///< likewise
+  Question given;        ///< its answers and names, and its prompt if the line gives token ids
+
+  bool is_text() const { return given.prompt.empty(); }
+};
+
+namespace detail {
+
+/// Reads one line's object. Each complaint starts with `origin`, which names the file and the line.
+class ExampleReader {
+ public:
+  ExampleReader(const nlohmann::json& line, std::filesystem::path origin)
+      : line_(line), origin_(std::move(origin)) {
+    if (!line.is_object())
+      expected("the line", line, R"(an object with "context", "question" and "answers")");
+  }
+
+  Example read(std::int64_t number) const {
+    Example example;
+    Question& given = example.given;
+    given.origin = origin_.string();
+    const nlohmann::json id = line_.value("id", line_.value("_id", nlohmann::json()));
+    given.id = id.is_null() ? std::to_string(number) : as_text(id);
+
+    const nlohmann::json& context = field("context");
+    const nlohmann::json& question = field("question", "input");
+    if (context.is_string()) {
+      if (!question.is_string()) expected("\"question\"", question, "a string, as \"context\" is");
+      example.context = context;
+      example.question = question;
+    } else {
+      if (!context.is_array() || context.empty())
+        expected("\"context\"", context, "a string or a list of token ids");
+      if (!question.is_array()) expected("\"question\"", question, "a list of token ids, as \"context\" is");
+      append_ids("\"context\"", context, given.prompt);
+      given.context_tokens = std::ssize(given.prompt);
+      append_ids("\"question\"", question, given.prompt);
+    }
+    read_answers(given);
+    return example;
+  }
+
+ private:
+  static std::string as_text(const nlohmann::json& value) {
+    return value.is_string() ? value.get<std::string>() : value.dump();
+  }
+
+  [[noreturn]] void expected(std::string_view name, const nlohmann::json& value,
+                             std::string_view what) const {
+    fail_file(origin_, name, " is ", printable(value.dump(), 40), "; expected ", what);
+  }
+
+  const nlohmann::json& field(const char* name, const char* alias = nullptr) const {
+    if (line_.contains(name)) return line_[name];
+    if (alias != nullptr && line_.contains(alias)) return line_[alias];
+    std::string keys;
+    for (const auto& member : line_.items()) keys.append(keys.empty() ? "" : ", ").append(member.key());
+    fail_file(origin_, "has no \"", name, "\" among its keys (", printable(keys),
+              R"(); expected "context", "question" and "answers")");
+  }
+
+  void append_ids(std::string_view name, const nlohmann::json& list, std::vector<std::int32_t>& ids) const {
+    for (const nlohmann::json& id : list) {
+      if (!id.is_number_unsigned() || id > kMaxTokenId) {
+        expected(join("an item of ", name), id, join("a token id from 0 to ", kMaxTokenId));
+      }
+      ids.push_back(id.get<std::int32_t>());
+    }
+  }
+
+  void read_answers(Question& given) const {
+    nlohmann::json answers = field("answers", "answer");
+    if (answers.is_object() && answers.contains("text"))
+      answers = nlohmann::json(answers["text"]);  // SQuAD's
+    if (!answers.is_array()) answers = nlohmann::json::array({answers});
+    if (answers.empty()) expected("\"answers\"", answers, R"(at least one; [""] asks for an empty reply)");
+    given.answers_are_ids = answers.front().is_array();
+    for (const nlohmann::json& answer : answers) {
+      if (given.answers_are_ids && answer.is_array()) {
+        std::vector<std::int32_t> ids;
+        append_ids("\"answers\"", answer, ids);
+        given.answers.push_back(ids_as_words(ids));
+      } else if (answer.is_number() && !given.prompt.empty()) {
+        expected("\"answers\"", answers, R"([[1, 2]] for token ids, or ["1", "2"] for text)");
+      } else if (!given.answers_are_ids && (answer.is_string() || answer.is_number_integer())) {
+        given.answers.push_back(as_text(answer));
+      } else {
+        expected("an answer", answer, "all to be strings, or all to be lists of token ids");
+      }
+    }
+  }
+
+  const nlohmann::json& line_;
+  std::filesystem::path origin_;
+};
+
+}  // namespace detail
+
+/// Reads a JSON Lines file whose objects have "context", "question" and "answers". A `FileError` names the
+/// first bad line.
+inline std::vector<Example> read_examples(const std::filesystem::path& path) {
+  std::vector<Example> examples;
+  detail::for_each_json_line(read_text(path), path, [&](const detail::JsonLine& line) {
+    examples.push_back(detail::ExampleReader(line.value, line.origin).read(line.number));
+  });
+  if (examples.empty()) detail::fail_file(path, "has no examples; expected a JSON object on each line");
+  return examples;
+}
+
+/// The example's prompt in the chat's format. One that gives token ids stays as it is.
+inline Question to_question(const Example& example, const Chat& chat) {
+  if (!example.is_text()) return example.given;
+  Question question = chat.ask(example.context, example.question);
+  question.answers = example.given.answers;
+  question.answers_are_ids = example.given.answers_are_ids;
+  question.id = example.given.id;
+  question.origin = example.given.origin;
+  return question;
+}
+
+}  // namespace attn::lab
