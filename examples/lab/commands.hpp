@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "attn/lab/method_names.hpp"
+
 // attn-lab's commands and their settings. main.cpp fills these from the flags.
 
 /// A flag whose fault only its command can see.
@@ -45,17 +47,41 @@ struct PerplexityFlags {
   Bos bos = Bos::Auto;
 };
 
-struct EvictFlags {
-  std::int64_t context = 512;
-  std::int64_t continuation = 64;
-  std::int64_t samples = 8;
+struct EvictFlags : attn::lab::MethodOptions {
+  std::string task = "text";
   std::vector<std::string> methods = {"h2o", "snapkv", "l2", "streaming", "random"};
+  std::vector<std::string> controls = {"random", "recency"};
   std::vector<double> keep = {0.1, 0.2, 0.5};
-  std::int32_t window = 32;
-  std::int32_t sinks = 4;
+  std::int64_t context = 512;
+  std::int64_t samples = 8;
   std::uint64_t seed = 0;
   Bos bos = Bos::Always;
-  std::optional<std::string> svg;
+  bool no_timing = false;
+
+  // The text task.
+  std::int64_t continuation = 64;
+  bool no_attention_loss = false;
+
+  // The passkey task.
+  std::vector<std::int64_t> lengths;
+  std::vector<double> depths = {0, 0.25, 0.5, 0.75, 1};
+  std::int64_t digits = 5;
+
+  // The user's task.
+  std::optional<std::string> data;
+  std::int64_t max_tokens = 32;
+
+  // Both of those.
+  std::vector<std::string> question = {"before", "after"};
+  std::string chat = "auto";
+  std::optional<std::string> system;
+  std::optional<std::int64_t> max_length;
+  std::optional<std::string> predictions;
+
+  OutputFlags outputs;
+  std::optional<std::string> json_file;
+  std::optional<std::string> kept_svg;
+  std::optional<std::string> resume;
 };
 
 struct MaskFlags {

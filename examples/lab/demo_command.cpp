@@ -17,6 +17,7 @@
 #include "console.hpp"
 #include "evict_report.hpp"
 #include "inputs.hpp"
+#include "outputs.hpp"
 
 namespace {
 
@@ -131,8 +132,9 @@ std::optional<FoundModel> demo_model(const CommonFlags& common) {
 
 void run_demo(const CommonFlags& common, const EvictFlags& flags) {
   check_backend(common);
+  check_outputs(flags.outputs);
   Json report = {{"variants", report_variants(common)}};
   if (const auto model = demo_model(common))
-    report["evict"] = report_eviction(model->name, model->folder, common, flags);
+    report["evict"] = report_demo_eviction(model->name, model->folder, common, flags);
   if (common.json) print_json(report);
 }

@@ -1,104 +1,174 @@
-// evict: the comparison as a table, as JSON and as a plot.
+// evict: eviction methods compared on running text, on passkeys, or on the user's questions.
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "attn/lab/eviction.hpp"
-#include "attn/lab/plot.hpp"
-#include "attn/lab/table.hpp"
-#include "commands.hpp"
-#include "console.hpp"
 #include "evict_report.hpp"
-#include "inputs.hpp"
-#include "outputs.hpp"
+#include "evict_run.hpp"
 
 namespace {
 
 namespace lab = attn::lab;
-using Rows = std::vector<lab::EvictionRow>;
+using attn::detail::join;
 
-double mebibytes(const attn::CacheBytes& bytes) { return static_cast<double>(bytes.total()) / (1 << 20); }
+Json evict_on_text(EvictRun& run, const std::string& text, const CommonFlags& common, const EvictFlags& flags,
+                   std::string (*table)(const lab::TextSweep&)) {
+  const lab::Tokenizer tokenizer(run.tokenizer_json());
+  const std::vector<std::int32_t> ids = tokenizer.encode(text);
+  const lab::TextTask task{.context = flags.context,
+                           .continuation = flags.continuation,
+                           .samples = flags.samples,
+                           .bos = bos_token(flags.bos, tokenizer, run.contest().config()),
+                           .attention_loss = !flags.no_attention_loss};
+  note_if_beyond_training(run.contest().config(), flags.context + flags.continuation);
 
-double percent_held(const lab::EvictionRow& row) {
-  return 100 * mebibytes(row.cache) / mebibytes(row.full_cache);
+  const lab::TextSweep sweep = lab::sweep_text(run.contest(), ids, task, run.options());
+  if (flags.samples == 1) note("one sample gives an interval of no width; raise --samples for a real one");
+  if (sweep.samples_overlap()) {
+    note("the text's ", ids.size(), " tokens make the samples overlap, so the intervals are too narrow");
+  }
+  if (!common.json) {
+    print(join("Evicting the KV cache of ", run.name(), " after ", flags.context,
+               " tokens\n(against the full cache on the next ", flags.continuation, "; ", flags.samples,
+               " samples; 95% intervals)\n\n", table(sweep)));
+  }
+  const std::vector<std::int32_t> first = lab::detail::passage_of(ids, task, 0);
+  run.draw_kept(lab::Ids(first).first(static_cast<std::size_t>(task.context)), 0);
+  return run.finish(sweep, join(run.name(), ", ", flags.context, " tokens"),
+                    {{"text", common.text ? Json(*common.text) : Json()}});
 }
 
-std::string as_table(const Rows& rows) {
-  lab::Table table({"method", "keep", "KL (nats)", "95% interval", "top-1", "cache MiB", "of full"});
-  for (const lab::EvictionRow& row : rows) {
-    table.add({row.method, attn::detail::join(row.keep), fixed(row.kl.mean, 4),
-               fixed(row.kl.low, 4) + " - " + fixed(row.kl.high, 4), fixed(100 * row.top1, 1) + "%",
-               fixed(mebibytes(row.cache), 2), fixed(percent_held(row), 1) + "%"});
+lab::Chat chat_of(const EvictRun& run, const lab::Tokenizer& tokenizer, const EvictFlags& flags) {
+  lab::ChatOptions options{.system = flags.system,
+                           .bos = bos_token(flags.bos, tokenizer, run.contest().config())};
+  for (const auto format : {lab::ChatFormat::Plain, lab::ChatFormat::ChatMl, lab::ChatFormat::Llama3}) {
+    if (name_of(format) == flags.chat) options.format = format;
   }
-  return table.text();
+  return {run.tokenizer_json(), run.contest().config(), options};
 }
 
-Json as_json(const Rows& rows) {
-  Json list = Json::array();
-  for (const lab::EvictionRow& row : rows) {
-    list.push_back({{"method", row.method},
-                    {"keep", row.keep},
-                    {"kl", row.kl.mean},
-                    {"kl_low", row.kl.low},
-                    {"kl_high", row.kl.high},
-                    {"top1", row.top1},
-                    {"cache_bytes", row.cache.total()},
-                    {"full_cache_bytes", row.full_cache.total()},
-                    {"payload_bytes", row.cache.payload}});
-  }
-  return list;
+Json chat_settings(const lab::Chat& chat, const EvictFlags& flags) {
+  return {{"chat", name_of(chat.format())},
+          {"system", flags.system ? Json(*flags.system) : Json()},
+          {"bos", chat.bos().has_value()}};
 }
 
-lab::Plot as_plot(const Rows& rows, const std::string& title) {
-  lab::Plot plot{title, "Cache bytes held (% of the full cache)", "KL from the full cache (nats per token)",
-                 true};
-  for (const lab::EvictionRow& row : rows) {
-    if (plot.series.empty() || plot.series.back().name != row.method) plot.series.push_back({row.method});
-    plot.series.back().points.push_back({percent_held(row), row.kl.mean, row.kl.low, row.kl.high});
+lab::QuestionTask question_task(const EvictFlags& flags, std::int64_t max_tokens) {
+  lab::QuestionTask task{{}, max_tokens, flags.max_length};
+  for (const std::string& order : without_repeats(flags.question)) {
+    task.seen.push_back(order == "before" ? lab::QuestionSeen::Before : lab::QuestionSeen::After);
   }
-  return plot;
+  return task;
+}
+
+/// `settings` has the chat's, and the task's own.
+Json report_questions(EvictRun& run, const lab::QuestionSweep& sweep, const std::string& subject,
+                      const Json& settings, const CommonFlags& common, const EvictFlags& flags) {
+  const std::string title = join(run.name(), " on ", subject);
+  if (!common.json) {
+    print(join(title, "\n(", sweep.questions.size(), " prompts as ", settings["chat"].get<std::string>(),
+               "; 95% intervals)\n\n", to_table(sweep)));
+  }
+  // The middle one has a passkey's middle depth.
+  const std::int64_t middle = std::ssize(sweep.questions) / 2;
+  const lab::Question& shown = sweep.questions[static_cast<std::size_t>(middle)];
+  const lab::QuestionSeen seen = sweep.task.seen.front();
+  run.draw_kept(
+      lab::Ids(shown.prompt).first(static_cast<std::size_t>(lab::detail::tokens_at_eviction(shown, seen))),
+      middle, join(", question ", name_of(seen), " eviction"),
+      shown.hiding ? std::optional(shown.hiding->key) : std::nullopt);
+  run.add_file(flags.predictions, to_json_lines(sweep));
+  return run.finish(sweep, title, settings);
+}
+
+Json evict_on_passkeys(EvictRun& run, const std::string& text, const CommonFlags& common,
+                       const EvictFlags& flags) {
+  const lab::Tokenizer tokenizer(run.tokenizer_json());
+  const lab::Chat chat = chat_of(run, tokenizer, flags);
+  const lab::PasskeyTask keys{
+      flags.lengths.empty() ? std::vector{flags.context} : without_repeats(flags.lengths),
+      without_repeats(flags.depths), flags.samples, flags.digits, flags.seed};
+  const auto sweep =
+      lab::sweep_questions(run.contest(), lab::passkey_questions(chat, tokenizer, text, keys), &tokenizer,
+                           question_task(flags, keys.reply_tokens()), run.options());
+  if (std::any_of(sweep.rows.begin(), sweep.rows.end(), [](const lab::QuestionRow& row) {
+        return row.method == lab::kFullCache && row.exact_match.mean < 1;
+      })) {
+    note("the full cache misses keys too, so judge each method against its row and not against 100%");
+  }
+  Json settings = chat_settings(chat, flags);
+  settings.update({{"text", common.text ? Json(*common.text) : Json()},
+                   {"lengths", keys.lengths},
+                   {"depths", keys.depths},
+                   {"samples", keys.samples},
+                   {"digits", keys.digits}});
+  return report_questions(run, sweep, "passkeys", settings, common, flags);
+}
+
+Json evict_on_data(EvictRun& run, const std::vector<lab::Example>& examples, const CommonFlags& common,
+                   const EvictFlags& flags) {
+  const bool has_text =
+      std::any_of(examples.begin(), examples.end(), [](const auto& line) { return line.is_text(); });
+  std::optional<lab::Tokenizer> tokenizer;
+  if (has_text || exists(run.tokenizer_json())) tokenizer.emplace(run.tokenizer_json());
+  const auto chat = has_text ? std::optional(chat_of(run, *tokenizer, flags)) : std::nullopt;
+  std::vector<lab::Question> questions;
+  questions.reserve(examples.size());
+  for (const lab::Example& example : examples)
+    questions.push_back(chat ? to_question(example, *chat) : example.given);
+
+  const auto sweep =
+      lab::sweep_questions(run.contest(), std::move(questions), tokenizer ? &*tokenizer : nullptr,
+                           question_task(flags, flags.max_tokens), run.options());
+  const auto cut = std::count_if(sweep.predictions.begin(), sweep.predictions.end(),
+                                 [](const lab::Prediction& prediction) { return prediction.is_cut; });
+  if (cut > 0) {
+    note(cut, " of ", sweep.predictions.size(), " answers were cut at --max-tokens ", flags.max_tokens,
+         "; they are scored as they stand, and marked \"cut\"");
+  }
+  Json settings = chat ? chat_settings(*chat, flags) : Json{{"chat", "ids"}};
+  settings["data"] = *flags.data;
+  return report_questions(run, sweep, std::filesystem::path(*flags.data).filename(), settings, common, flags);
+}
+
+/// Answers that no flag would save go to a new file in the working folder.
+EvictFlags with_predictions_saved(EvictFlags flags, const CommonFlags& common) {
+  if (!flags.data || flags.predictions || flags.json_file || common.json) return flags;
+  flags.predictions = "predictions.jsonl";
+  for (int number = 2; lab::detail::entry_exists(*flags.predictions); ++number) {
+    flags.predictions = join("predictions-", number, ".jsonl");
+  }
+  return flags;
 }
 
 }  // namespace
 
-Json report_eviction(const std::string& model_name, const std::filesystem::path& folder,
-                     const CommonFlags& common, const EvictFlags& flags) {
-  if (flags.svg) check_output_path("--svg", *flags.svg);
+Json report_demo_eviction(const std::string& model_name, const std::filesystem::path& folder,
+                          const CommonFlags& common, const EvictFlags& flags) {
   const std::string text = input_text(common);
-  const auto model = load_model(common, folder);
-  const lab::Tokenizer tokenizer = load_tokenizer(folder);
-  const std::vector<std::int32_t> ids = tokenizer.encode(text);
-  const lab::EvictionSettings settings{.context = flags.context,
-                                       .continuation = flags.continuation,
-                                       .samples = flags.samples,
-                                       .keep = flags.keep,
-                                       .bos = bos_token(flags.bos, tokenizer, model->config()),
-                                       .seed = flags.seed};
-  note_if_beyond_training(model->config(), flags.context + flags.continuation);
-
-  const Rows rows = model->compare_eviction(ids, flags, settings, ProgressLine());
-  if (flags.samples == 1) note("one sample gives an interval of no width; raise --samples for a real one");
-  if (flags.samples * settings.passage() > std::ssize(ids)) {
-    note("the text's ", ids.size(), " tokens make the samples overlap, so the intervals are too narrow");
-  }
-  if (!common.json) {
-    print(attn::detail::join("Evicting the KV cache of ", model_name, " after ", flags.context,
-                             " tokens\n(KL from the full cache on the next ", flags.continuation, "; ",
-                             flags.samples, " samples; lower is better)\n\n", as_table(rows)));
-  }
-  if (flags.svg) {
-    const std::string title = attn::detail::join(model_name, ", ", flags.context, " tokens");
-    lab::write_file(*flags.svg, lab::to_svg(as_plot(rows, title)));
-    note("wrote ", *flags.svg);
-  }
-  return {{"model", model_name},      {"context", flags.context},        {"continuation", flags.continuation},
-          {"samples", flags.samples}, {"window", flags.window},          {"sinks", flags.sinks},
-          {"seed", flags.seed},       {"bos", settings.bos.has_value()}, {"backend", common.backend},
-          {"rows", as_json(rows)}};
+  EvictRun run(model_name, folder, common, flags);
+  return evict_on_text(run, text, common, flags, lab::detail::quality_table);
 }
 
-void run_evict(const CommonFlags& common, const EvictFlags& flags) {
+void run_evict(const CommonFlags& common, const EvictFlags& given) {
+  const EvictFlags flags = with_predictions_saved(given, common);
   check_backend(common);
-  const Json report = report_eviction(model_name(common), model_folder(model_name(common)), common, flags);
+  check_evict_outputs(common, flags);
+  const auto examples = flags.data ? lab::read_examples(*flags.data) : std::vector<lab::Example>();
+  const std::string text = input_text(common);
+  EvictRun run(model_name(common), model_folder(model_name(common)), common, flags);
+  Json report;
+  if (flags.data) {
+    report = evict_on_data(run, examples, common, flags);
+  } else if (flags.task == "passkey") {
+    report = evict_on_passkeys(run, text, common, flags);
+  } else {
+    report = evict_on_text(run, text, common, flags, lab::to_table);
+  }
   if (common.json) print_json(report);
 }

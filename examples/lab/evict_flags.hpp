@@ -1,35 +1,127 @@
 #pragma once
 
-#include "flags.hpp"
+#include <cstdlib>
+#include <initializer_list>
+#include <string>
+#include <string_view>
 
-inline void add_evict_flags(CLI::App& command, EvictFlags& flags) {
+#include "flags.hpp"
+#include "method_flags.hpp"
+
+template <class Item>
+CLI::Option* add_list_option(CLI::App& command, const std::string& name, std::vector<Item>& target,
+                             const std::string& help) {
+  return command.add_option(name, target, help)->delimiter(',')->type_name("LIST");
+}
+
+inline CLI::Validator one_of(const std::vector<std::string>& names) {
+  return CLI::IsMember(names, CLI::ignore_case).description("");
+}
+
+inline CLI::Validator method_name_or_all() {
+  return {[](std::string& name) {
+            const std::string fault = method_name()(name);
+            return name == "all" ? "" : fault;
+          },
+          ""};
+}
+
+inline std::string check_depth(const std::string& text) {
+  char* end = nullptr;
+  const double depth = std::strtod(text.c_str(), &end);
+  return !text.empty() && *end == '\0' && depth >= 0 && depth <= 1 ? "" : "got " + text + "; expected 0 to 1";
+}
+
+/// The flags that the demo has too.
+inline void add_sweep_flags(CLI::App& command, EvictFlags& flags) {
+  std::string names;
+  for (const std::string_view name : attn::lab::kMethodNames) names.append(name).append(", ");
+  add_list_option(command, "--methods", flags.methods, names + "random:METHOD, or all")
+      ->transform(method_name_or_all());
+  add_list_option(command, "--keep", flags.keep, "Shares of the tokens to keep")->check(check_share);
   command.add_option("--context", flags.context, "Tokens in the cache when it is evicted")
       ->transform(at_least(2));
   command.add_option("--continuation", flags.continuation, "Tokens measured after that")
       ->transform(at_least(1));
-  command.add_option("--samples", flags.samples, "Passages, spread over the text")->transform(at_least(1));
-  command.add_option("--methods", flags.methods, "Methods, with commas between")
-      ->delimiter(',')
-      ->transform(CLI::IsMember(EvictFlags{}.methods, CLI::ignore_case).description(""))
-      ->type_name("LIST");
-  command.add_option("--keep", flags.keep, "Shares of the cache to keep, with commas between")
-      ->delimiter(',')
-      ->check(check_share)
-      ->type_name("LIST");
-  command.add_option("--window", flags.window, "SnapKV's observation window")->transform(at_least(1));
-  command.add_option("--sinks", flags.sinks, "StreamingLLM's initial tokens")->transform(at_least(0));
-  command.add_option("--seed", flags.seed, "Seeds the random method and the bootstrap");
+  command.add_option("--samples", flags.samples, "Passages of the text, or passkeys at each depth")
+      ->transform(at_least(1));
+  command.add_option("--seed", flags.seed, "Seeds random methods, passkeys and the bootstrap");
   add_bos(command, flags.bos);
-  add_text_option(command, "--svg", flags.svg, "FILE", "Also plot KL against cache size");
+  add_method_flags(command, flags);
+  add_output_flags(command, flags.outputs, "Also plot quality against the bytes held");
+}
+
+inline void add_question_flags(CLI::App& command, EvictFlags& flags) {
+  command.option_defaults()->group("Passkey");
+  add_list_option(command, "--lengths", flags.lengths, "Tokens in a prompt [--context]")
+      ->transform(at_least(2))
+      ->default_str("")
+      ->excludes("--context");
+  add_list_option(command, "--depths", flags.depths, "Where the key lies, from 0 to 1")->check(check_depth);
+  command.add_option("--digits", flags.digits, "Digits in a key")->transform(at_least(1, 1000));
+
+  command.option_defaults()->group("Your data");
+  add_text_option(command, "--data", flags.data, "FILE", "JSON Lines with context, question and answers")
+      ->excludes("--task");
+  command.add_option("--max-tokens", flags.max_tokens, "The most tokens in a reply")->transform(at_least(1));
+
+  command.option_defaults()->group("Passkey and your data");
+  add_list_option(command, "--question", flags.question, "Seen before eviction, only after it, or both")
+      ->transform(one_of({"before", "after"}));
+  command.add_option("--chat", flags.chat, "auto, chatml, llama3 or plain")
+      ->transform(one_of({"auto", "chatml", "llama3", "plain"}));
+  add_text_option(command, "--system", flags.system, "TEXT", "A system message [none]");
+  add_number_option(command, "--max-length", flags.max_length,
+                    "Tokens in a prompt and its reply [as trained]")
+      ->transform(at_least(2));
+  add_text_option(command, "--predictions", flags.predictions, "FILE",
+                  "Where each answer is saved, as JSON Lines");
+}
+
+/// A flag that its task would ignore is a mistake: `--data --context 512` truncates nothing.
+inline void refuse_idle_flags(const CLI::App& command, const EvictFlags& flags) {
+  const auto refuse = [&](bool applies, std::initializer_list<const char*> names, const std::string& tasks) {
+    for (const char* name : names) {
+      if (!applies && command.count(name) > 0) throw UsageError(name + (" applies only to " + tasks));
+    }
+  };
+  const bool is_data = flags.data.has_value();
+  const bool is_passkey = flags.task == "passkey";
+  refuse(!is_data, {"--text", "--context", "--samples"},
+         "the text and passkey tasks; --data reads every line whole");
+  refuse(!is_data && !is_passkey, {"--continuation", "--no-attention-loss"}, "the text task");
+  refuse(is_passkey, {"--lengths", "--depths", "--digits"}, "--task passkey");
+  refuse(is_data, {"--max-tokens"}, "--data");
+  refuse(is_data || is_passkey, {"--question", "--chat", "--system", "--max-length", "--predictions"},
+         "--task passkey and --data");
 }
 
 inline void add_evict_command(CLI::App& app, CommonFlags& common) {
   CLI::App& command =
       add_command(app, "evict", "Measure what evicting the KV cache costs, by method and budget", common);
-  add_evict_flags(command, runs(command, run_evict, common));
+  EvictFlags& flags = runs(command, run_evict, common);
+  command.add_option("--task", flags.task, "text or passkey; see also --data")
+      ->transform(one_of({"text", "passkey"}));
+  add_sweep_flags(command, flags);
+  add_text_option(command, "--kept-svg", flags.kept_svg, "FILE",
+                  "Also draw the tokens kept at the first --keep");
+  add_text_option(command, "--json-file", flags.json_file, "FILE", "Also write the JSON document");
+  add_text_option(command, "--resume", flags.resume, "FILE",
+                  "Record each trial here, and skip those recorded");
+  add_list_option(command, "--controls", flags.controls,
+                  "Beside the full cache: random, recency, matched or none")
+      ->transform(one_of({"random", "recency", "matched", "none"}));
+  command.add_flag("--no-timing", flags.no_timing, "Measure no speed, so that runs are identical");
+  command.add_flag("--no-attention-loss", flags.no_attention_loss, "Skip attention loss and ALR");
+  add_question_flags(command, flags);
+  command.parse_complete_callback([&command, &flags] { refuse_idle_flags(command, flags); });
 }
 
 inline void add_demo_command(CLI::App& app, CommonFlags& common) {
   CLI::App& command = add_command(app, "demo", "Time attention variants, then run evict", common);
-  add_evict_flags(command, runs(command, run_demo, common));
+  EvictFlags& flags = runs(command, run_demo, common);
+  flags.controls.clear();
+  flags.no_timing = true;
+  flags.no_attention_loss = true;
+  add_sweep_flags(command, flags);
 }

@@ -6,7 +6,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 
-/// Runs the eviction comparison on one model. Prints its table unless `common.json`, then writes its plot if
-/// the flags ask for one, and returns its JSON.
-Json report_eviction(const std::string& model_name, const std::filesystem::path& folder,
-                     const CommonFlags& common, const EvictFlags& flags);
+/// Runs the text task on one model. Prints its first table unless `common.json`, writes the files that the
+/// flags ask for, and returns its JSON.
+Json report_demo_eviction(const std::string& model_name, const std::filesystem::path& folder,
+                          const CommonFlags& common, const EvictFlags& flags);

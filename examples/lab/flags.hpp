@@ -30,9 +30,10 @@ inline std::string check_share(const std::string& text) {
                                                  : "got " + text + "; expected a share above 0 and at most 1";
 }
 
-inline void add_text_option(CLI::App& command, const std::string& name, std::optional<std::string>& target,
-                            const std::string& kind, const std::string& help) {
-  command
+inline CLI::Option* add_text_option(CLI::App& command, const std::string& name,
+                                    std::optional<std::string>& target, const std::string& kind,
+                                    const std::string& help) {
+  return command
       .add_option_function<std::string>(
           name, [&target](const std::string& value) { target = value; }, help)
       ->type_name(kind);

@@ -30,7 +30,9 @@ int run(int argc, char** argv) {
   app.footer(
       "Examples:\n"
       "  attn-lab generate --prompt \"The capital of France is\" --max-tokens 16\n"
-      "  attn-lab evict --text book.txt --context 1024 --methods h2o,snapkv --keep 0.2,0.5 --svg kl.svg\n\n"
+      "  attn-lab evict --text book.txt --context 1024 --methods h2o,snapkv --keep 0.2,0.5 --svg kl.svg\n"
+      "  attn-lab evict --task passkey --methods snapkv,streaming --keep 0.2 --samples 2\n"
+      "  attn-lab evict --data questions.jsonl --methods h2o --keep 0.5 --resume sweep.jsonl\n\n"
       "'attn-lab COMMAND --help' lists a command's flags. Progress goes to standard error.\n"
       "The exit code is 0 on success, 2 for a usage error and 1 for any other.");
   CommonFlags common;

@@ -63,7 +63,7 @@ TEST_CASE("evict gives a row per method and budget, the same at any thread count
   const auto sweep = [&](const std::string& threads) {
     return run({"evict", "--model", model(), "--context", "0200", "--methods",
                 "h2o,SnapKV,l2,streaming,random", "--keep", "0.2,1", "--samples", "3", "--svg", svg,
-                "--threads", threads, "--json"})
+                "--threads", threads, "--no-timing", "--json"})
         .json();
   };
   const auto report = sweep("1");
@@ -81,6 +81,83 @@ TEST_CASE("evict gives a row per method and budget, the same at any thread count
     CHECK(row["kl_high"] >= row["kl"]);
   }
   CHECK(slurp(svg).find("snapkv") != std::string::npos);
+  REQUIRE(report["controls"].size() == 3);
+  CHECK(report["controls"][0]["method"] == "full");
+  CHECK(report["controls"][1]["method"] == "recency");
+  CHECK(report["rows"][0]["kl_minus_recency"] ==
+        doctest::Approx(report["rows"][0]["kl"].get<double>() - report["controls"][1]["kl"].get<double>()));
+}
+
+TEST_CASE("evict writes all its files, and resumes from a torn file unless the model has changed") {
+  const TempDir folder;
+  const auto at = [&](const char* name) -> std::string { return folder.path() / name; };
+  fs::copy(model(), at("model"));
+  const Words sweep{"evict",    "--model",     at("model"),  "--context", "60",      "--continuation",
+                    "4",        "--samples",   "2",          "--methods", "h2o",     "--keep",
+                    "0.5",      "--resume",    at("resume"), "--csv",     at("csv"), "--kept-svg",
+                    at("kept"), "--json-file", at("json")};
+  const Run first = run(sweep);
+  REQUIRE_MESSAGE(first.code == 0, first.errors);
+  CHECK(first.out.find("minus random") != std::string::npos);
+  CHECK(slurp(at("csv")).find("\nrecency,0.5,true,") != std::string::npos);
+  CHECK(slurp(at("kept")).find(">50%<") != std::string::npos);
+  const auto whole = nlohmann::json::parse(slurp(at("json")));
+  CHECK(whole["rows"][0]["decode_tokens_per_second"] > 0);
+
+  fs::resize_file(at("resume"), fs::file_size(at("resume")) / 2);
+  CHECK(run(sweep).errors.find("trials came from") != std::string::npos);
+  const auto resumed = nlohmann::json::parse(slurp(at("json")));
+  CHECK(resumed["rows"][0]["kl_by_sample"] == whole["rows"][0]["kl_by_sample"]);
+  CHECK(resumed["rows"][0]["kl_minus_random"] == whole["rows"][0]["kl_minus_random"]);
+
+  std::string weights = slurp(at("model/model.safetensors"));
+  weights[weights.size() - 2] ^= 1;
+  folder.write("model/model.safetensors", weights);
+  check_fails(sweep, 1, "its \"model\" is");
+}
+
+TEST_CASE("evict answers the user's questions as generate does, and saves every prediction") {
+  const TempDir folder;
+  const std::string prompt = "The tide came in at seven.\n\nQuestion: When?\nAnswer:";
+  const auto ids = attn::lab::Tokenizer(fs::path(model()) / "tokenizer.json").encode(prompt);
+  const auto reply =
+      run({"generate", "--model", model(), "--prompt", prompt, "--max-tokens", "4", "--json"}).json();
+  const nlohmann::json as_text{
+      {"context", "The tide came in at seven."}, {"question", "When?"}, {"answers", {"x"}}};
+  const nlohmann::json as_ids{{"context", std::vector(ids.begin(), ids.end() - 5)},
+                              {"question", std::vector(ids.end() - 5, ids.end())},
+                              {"answers", nlohmann::json::array({reply["ids"]})}};
+  const std::string data = folder.write("data.jsonl", as_text.dump() + "\n" + as_ids.dump());
+  const std::string saved = folder.path() / "saved.jsonl";
+  const Run result =
+      run({"evict", "--model",       model(), "--data", data,    "--methods", "h2o",   "--keep",
+           "1",     "--controls",    "none",  "--chat", "plain", "--bos",     "never", "--max-tokens",
+           "4",     "--predictions", saved,   "--json"});
+  const auto report = result.json();
+  REQUIRE(report["predictions"].size() == 8);
+  for (const auto& prediction : report["predictions"]) CHECK(prediction["reply_ids"] == reply["ids"]);
+  CHECK(report["rows"][1]["question_seen"] == "after");
+  CHECK(report["rows"][1]["exact_match"] == 0.5);
+  CHECK(result.errors.find("8 of 8 answers were cut") != std::string::npos);
+  const std::string lines = slurp(saved);
+  CHECK(std::count(lines.begin(), lines.end(), '\n') == 8);
+
+  check_fails({"evict", "--model", model(), "--data", data, "--max-tokens", "500", "--json"}, 1,
+              data + ":1: the prompt has");
+  check_fails({"evict", "--data", data, "--context", "9"}, 2, "--context applies only");
+  check_fails({"evict", "--data", data, "--csv", data}, 2, "--data and --csv both name");
+}
+
+TEST_CASE("evict hides passkeys at each length and depth") {
+  const auto report =
+      run({"evict", "--model", model(), "--task", "passkey", "--lengths", "240,260", "--depths", "0,1",
+           "--samples", "1", "--methods", "streaming", "--keep", "0.5", "--controls", "none", "--json"})
+          .json();
+  CHECK(report["chat"] == "chatml");
+  CHECK(report["rows"].size() == 4);
+  CHECK(report["controls_by_depth"].size() == 8);
+  CHECK(report["predictions"].back()["prompt_tokens"] == 260);
+  CHECK(report["predictions"][0]["tokens_at_eviction"] == 239);
 }
 
 TEST_CASE("mask counts every built-in mask, and joins them as C++ would") {
@@ -201,7 +278,8 @@ TEST_CASE("mask and base-bound say which flag is wrong") {
 }
 
 TEST_CASE("usage errors exit with 2 and other errors with 1, each with one line") {
-  check_fails({"evict", "--methods", "h20"}, 2, "h2o,snapkv,l2,streaming,random");
+  check_fails({"evict", "--methods", "h20"}, 2, "h2o, snapkv, l2");
+  check_fails({"evict", "--depths", "0.5"}, 2, "--task passkey");
   check_fails({"evict", "--keep", "0.2,1.5"}, 2, "1.5");
   check_fails({"perplexity", "--context", "-3"}, 2, "--context");
   check_fails({"evcit"}, 2, "evcit");
@@ -210,7 +288,7 @@ TEST_CASE("usage errors exit with 2 and other errors with 1, each with one line"
   check_fails({"perplexity", "--model", model(), "--text", "/no/such/text"}, 1, "/no/such/text");
   check_fails({"perplexity", "--model", model("llama")}, 1, "tokenizer.json");
   check_fails({"generate", "--model", model(), "--prompt", ""}, 1, "no tokens");
-  check_fails({"evict", "--model", model(), "--context", "100", "--keep", "0.2"}, 1, "snapkv at keep 0.2");
+  check_fails({"evict", "--model", model(), "--context", "100", "--keep", "0.2"}, 1, "raise keep to 0.32");
   check_fails({"evict", "--model", model("gpt2"), "--context", "500"}, 1, "512 positions");
   check_fails({"evict", "--model", model(), "--svg", "/no/such/plot.svg"}, 1, "/no/such/plot.svg");
   CHECK(run({}).code == 2);
