@@ -352,6 +352,20 @@ TEST_CASE("a batch counts positions within each member, if they ask for that") {
   CHECK(elements(streaming.positions().slice(1, 0, 1)) == Ids{0, 1} + run(10, 5));
 }
 
+TEST_CASE("a rotation that follows the length shares no prefix, and no batch with another length") {
+  using attn::position::DynamicNtk;
+  const auto spec =
+      attn::spec().position(attn::position::Rope{{.dim = 8}, DynamicNtk{.factor = 2, .trained_length = 4}});
+  const Pool pool(kExact, {.pages = 4, .dim = 8});
+  const auto rows = noise({1, 1, 9, 8}, 1);
+  Cache a = attn::make_cache<float>(pool, {.within_cache = true});
+  a.append(kExact, spec, rows, rows);
+  check_error_line<ArgumentError>([&] { attn::fork(a, 4); }, {"follows the text's length"});
+  Cache b = a;
+  keep(b, run(0, 5));
+  check_error_line<ArgumentError>([&] { attn::Batch(a, b).source(); }, {"9 and 5 tokens"});
+}
+
 TEST_CASE("attend takes a batch, and a call that fails for one member changes none") {
   const Pool pool(kExact, {.pages = 7, .dim = 8});
   const auto filled_under = [&](const auto& storage, const auto& spec, std::int64_t tokens) {

@@ -96,10 +96,14 @@ class Batch {
   /// Joins the members' tables, on a device in the stream that last changed the pool. No token is copied.
   detail::CacheSource<Value, Space> source() const {
     check_not_empty();
+    const Cache* longest = &front();
     std::vector<const Cache*> caches;
     std::vector<View<const std::int32_t, Space>> tables;
     for (const Entry& entry : members_) {
-      check_alike(*entry.cache);
+      check_pool(*entry.cache);
+      // The first member may be too short to tell two rotations apart.
+      detail::check_joinable(*entry.cache, *longest);
+      if (entry.cache->facts().probed > longest->facts().probed) longest = entry.cache;
       caches.push_back(entry.cache);
       tables.push_back(entry.cache->rows().placed().slots.table);
     }
@@ -180,22 +184,6 @@ class Batch {
       detail::fail<ArgumentError>("Batch: a cache has ",
                                   pool == nullptr ? "no pool" : "another pool than the first",
                                   "; expected caches that were all made from one attn::PagePool");
-    }
-  }
-
-  void check_alike(const Cache& member) const {
-    check_pool(member);
-    const auto layout = [](const Cache& cache) {
-      const SourceShape held = cache.held().extents;
-      return Shape{held.kv_heads, held.dim, held.value_dim, cache.rows().placed().values.extent(3)};
-    };
-    detail::check_shape("Batch", "a member's [kv_heads, dim, value dim, stored value dim]", layout(member),
-                        layout(front()));
-    if (!member.encodes_like(front())) {
-      detail::fail<ArgumentError>(
-          "Batch: two members encode positions differently; expected one rotation, and within_cache in all "
-          "or "
-          "none");
     }
   }
 

@@ -8,6 +8,7 @@
 #include "attn/cache/source.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
+#include "attn/ops/checks.hpp"
 
 namespace attn::detail {
 
@@ -61,6 +62,29 @@ class JoinedCounts {
  private:
   Counts<Space> counts_;
 };
+
+/// Throws unless one call can attend to both paged caches.
+template <class Cache>
+void check_joinable(const Cache& member, const Cache& first) {
+  const auto layout = [](const Cache& cache) {
+    const SourceShape held = cache.held().extents;
+    return Shape{held.kv_heads, held.dim, held.value_dim, cache.rows().placed().values.extent(3)};
+  };
+  check_shape("Batch", "a member's [kv_heads, dim, value dim, stored value dim]", layout(member),
+              layout(first));
+  const bool renumbers = member.needs().within_cache;
+  if (renumbers && member.facts().follows_length && member.size() != first.size()) {
+    fail<ArgumentError>("Batch: the rotation follows the length within the cache, and members hold ",
+                        first.size(), " and ", member.size(),
+                        " tokens; expected as many, or Rope::at_length");
+  }
+  if (renumbers != first.needs().within_cache || !member.facts().is_rotated_like(first.facts())) {
+    fail<ArgumentError>(
+        "Batch: two members encode positions differently; expected one rotation, and within_cache in all "
+        "or "
+        "none");
+  }
+}
 
 /// The tokens of several caches as those of one.
 template <class Space>

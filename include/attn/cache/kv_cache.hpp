@@ -8,6 +8,7 @@
 #include "attn/cache/checks.hpp"
 #include "attn/cache/copy_tokens.hpp"
 #include "attn/cache/counts.hpp"
+#include "attn/cache/facts.hpp"
 #include "attn/cache/needs.hpp"
 #include "attn/cache/records.hpp"
 #include "attn/cache/selection.hpp"
@@ -25,27 +26,6 @@ namespace attn {
 struct ValuesInKeys {
   std::int64_t dim = 0;
 };
-
-namespace detail {
-
-/// What a cache's first append fixes, and its other plain numbers.
-struct CacheFacts {
-  bool has_shape = false;
-  bool has_values = false;  ///< false if they lie in the keys
-  bool is_rotated = false;
-  bool follows_length = false;
-  std::int64_t dim = 0;
-  std::int64_t value_dim = 0;
-  std::uint64_t rotation = 0;  ///< the fingerprint of the one that it was filled under
-  std::int32_t probed = -1;    ///< the last position that the fingerprint asked about
-  std::int64_t settled_budget = 0;
-
-  /// Its fingerprints up to positions 0 and 1, by which caches of different lengths are compared.
-  std::uint64_t first_rotation = 0;
-  std::uint64_t early_rotation = 0;
-};
-
-}  // namespace detail
 
 /// The keys and values of one layer, per KV head and in time order, with their text positions. `Rows` is the
 /// storage, for the library's own use: name a cache as `DenseCache` and the like, or call `make_cache`.
@@ -280,6 +260,7 @@ class KvCache {
   const detail::Records<T, Space>& records() const { return now_.records; }
   bool was_evicted() const { return now_.timeline.was_evicted(); }
   bool has_shape() const { return now_.has_shape; }
+  const detail::CacheFacts& facts() const { return now_; }
 
   /// Throws unless the cache has been recording all of `wanted`.
   void check_records(const char* operation, const Needs& wanted) const { records().check(operation, wanted); }
@@ -288,16 +269,6 @@ class KvCache {
   detail::Records<T, Space>& edit_records(const B& backend) {
     follow(backend);
     return now_.records;
-  }
-
-  /// Whether one call can attend to the keys of both.
-  bool encodes_like(const KvCache& other) const {
-    const auto alike = [](std::uint64_t a, std::uint64_t b) { return a == b || a == 0 || b == 0; };
-    if (needs().within_cache != other.needs().within_cache) return false;
-    if (held().encoding.rotation == 0 || other.held().encoding.rotation == 0)
-      return held().encoding.rotation == other.held().encoding.rotation;
-    return alike(now_.first_rotation, other.now_.first_rotation) &&
-           alike(now_.early_rotation, other.now_.early_rotation);
   }
 
   /// Throws unless the first tokens are held as they would be had no others followed.
@@ -380,10 +351,7 @@ class KvCache {
   /// Takes the rotation's fingerprint at the last position that it sees.
   template <class R>
   void remember(const R& rotation) {
-    now_.probed = static_cast<std::int32_t>((needs().within_cache ? size() : seen()) - 1);
-    now_.rotation = detail::fingerprint(rotation, now_.probed);
-    if (now_.first_rotation == 0 && now_.probed >= 0) now_.first_rotation = detail::fingerprint(rotation, 0);
-    if (now_.early_rotation == 0 && now_.probed >= 1) now_.early_rotation = detail::fingerprint(rotation, 1);
+    now_.remember(rotation, static_cast<std::int32_t>((needs().within_cache ? size() : seen()) - 1));
   }
 
   template <class R>

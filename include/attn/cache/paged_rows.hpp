@@ -238,7 +238,7 @@ class PagedRows {
     };
     std::int64_t shared = 0;
     for_each_changed(
-        [&](std::int64_t head, std::int64_t place) { shared += table_->is_shared(head, place); });
+        [&](std::int64_t head, std::int64_t place) { shared += table_->is_shared(head, place) ? 1 : 0; });
     store().reserve("evict", shared);
 
     const PagedRows survivors = packed(backend, indices, kept);

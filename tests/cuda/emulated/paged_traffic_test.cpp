@@ -34,6 +34,24 @@ TEST_CASE("a paged cache appends, forks, joins a batch and packs its own pages w
   CHECK(pool.used_pages() == 2);
 }
 
+TEST_CASE("without a pool, the allocator holds at most 22% of a paged cache that kept 20%") {
+  const attn::Cuda cuda = test_backend();
+  const auto rows = attn::zeros<float>(cuda, {1, 1, 1024, 32});
+  attn::Tensor<std::int32_t> fifth({1, 1, 204});
+  for (std::int32_t i = 0; i < 204; ++i) fifth(0, 0, i) = 5 * i;
+  const auto indices = attn::to(cuda, fifth);
+  const auto live = [&cuda] {
+    cuda.synchronise();
+    return emulator::counters().live_bytes;
+  };
+  const std::int64_t before = live();
+  attn::PagedCache<float, attn::Device> cache;
+  cache.append(cuda, attn::spec(), rows, rows);
+  const std::int64_t full = live() - before;
+  cache.keep(cuda, indices.view());
+  CHECK(100 * (live() - before) <= 22 * full);
+}
+
 TEST_CASE("whichever call of the runtime fails, a paged cache and its pool are as they were") {
   const attn::Cuda cuda = test_backend();
   const Pool pool(cuda, {.pages = 16, .page_size = 2, .dim = 4});
