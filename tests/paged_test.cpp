@@ -82,8 +82,8 @@ Ids table_of(const Cache& cache) {
 
 TEST_CASE("the table [7, 2, 9] puts index 37 in slot 149") {
   const Pool pool(kExact, {.pages = 10, .dim = 1});
-  std::vector<std::optional<Cache>> owners;
-  for (int page = 0; page < 10; ++page) owners.emplace_back(holding(pool, {0}));
+  std::vector<std::optional<Cache>> owners(10);
+  for (auto& owner : owners) owner = holding(pool, {0});
   for (const std::size_t page : {9U, 2U, 7U}) owners[page].reset();
   const Cache cache = holding(pool, run(0, 38));
   REQUIRE(table_of(cache) == Ids{7, 2, 9});

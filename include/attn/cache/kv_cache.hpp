@@ -50,6 +50,7 @@ class KvCache {
     now_.timeline = now_.timeline.clone();
   }
 
+  // NOLINTNEXTLINE(performance-move-constructor-init): what is moved from stays an empty cache of its kind
   KvCache(KvCache&& other) noexcept : empty_(other.empty_), now_(std::exchange(other.now_, {other.empty_})) {}
 
   KvCache& operator=(KvCache other) noexcept {

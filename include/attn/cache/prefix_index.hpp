@@ -69,7 +69,7 @@ class PrefixIndex {
     std::int64_t most = 0;
     for (std::size_t at = place > 0 ? place - 1 : 0; at <= place && at < entries_.size(); ++at) {
       Entry& entry = entries_[at];
-      const std::int64_t usable =
+      const auto usable =
           detail::smaller<std::int64_t>(common(entry, ids, settings), std::ssize(ids) - entry.unshared);
       if (const std::int64_t tokens = usable / entry.step * entry.step; tokens > most) {
         best = &entry;

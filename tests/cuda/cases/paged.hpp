@@ -92,6 +92,7 @@ TEST_CASE("a page that one stream still reads is not overwritten by another that
     auto next = attn::make_cache<float, attn::Device>(pool);
     old->append(reader, attn::spec(), first, first);
     next.append(writer, attn::spec(), second, second);
+    reader.synchronise();
 
     const auto read = old->copy_keys(reader);
     old.reset();
