@@ -239,7 +239,7 @@ TEST_CASE("a scorer reads keys and queries rotated or not, however the cache sto
     step(cpu, spec, cache, q, k, k);
     const auto read = [&](const auto& reader) {
       struct Scorer : std::decay_t<decltype(reader)> {
-        static attn::Needs needs() { return {.queries = 2}; }
+        static attn::Needs needs() { return {.queries = 2, .unrotated_keys = true}; }
       };
       return sel::score(cpu, spec, cache, Scorer{reader}, 7)(0, 1, 3);
     };

@@ -76,6 +76,7 @@ struct KeyRamp {
 struct KeyChannel {
   bool unrotated;
 
+  static attn::Needs needs() { return {.unrotated_keys = true}; }
   float operator()(const auto& token) const { return unrotated ? token.unrotated_key(1) : token.key(1); }
 };
 

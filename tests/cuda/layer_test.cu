@@ -28,7 +28,7 @@ struct Weighted {
     }
   };
 
-  static attn::Needs needs() { return {.queries = 1, .state = true}; }
+  static attn::Needs needs() { return {.queries = 1, .state = true, .unrotated_keys = true}; }
 
   template <class B>
   View bind(const B& backend, const attn::Problem& /*problem*/) const {

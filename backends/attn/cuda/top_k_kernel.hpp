@@ -21,26 +21,26 @@ struct TopKKernel {
   Ranking<Device> ranking;
 
   ATTN_DETAIL_DEVICE void operator()() const {
-    const Cut cut = find_cut();
-    std::int32_t* const out = ranking.indices + std::int64_t{simt::block()} * ranking.kept;
+    const Quota quota = ranking.quota(simt::block());
+    const Cut cut = find_cut(quota);
+    const bool reports = ranking.verdicts != nullptr;
     Tally before{};
-    for (std::int64_t first = 0; first < ranking.tokens(); first += kThreads) {
+    for (std::int64_t first = 0; first < quota.held; first += kThreads) {
       const std::int64_t token = first + simt::thread();
-      const bool real = token < ranking.tokens();
+      const bool real = token < quota.held;
       const float own = real ? score(token) : 0;
-      const bool safe = token < ranking.begin || token >= ranking.end;
-      const bool sure = real && (safe || sort_key(own) > cut.key);
-      const bool tied = real && !safe && sort_key(own) == cut.key;
-      const Tally earlier = count(sure, tied, std::isnan(own), before);
+      const bool sure = real && (quota.protects(token) || sort_key(own) > cut.key);
+      const bool tied = real && !sure && sort_key(own) == cut.key;
+      const Tally earlier = count(sure, tied, reports && std::isnan(own), before);
       if (before.nans > 0) {
         if (std::isnan(own) && earlier.nans == 0)
-          ranking.nan_after[simt::block()] = static_cast<int>(token + 1);
+          ranking.verdicts[simt::block()].nan_after = static_cast<int>(token + 1);
         return;
       }
-      if (sure || (tied && earlier.tied >= cut.dropped_ties)) {
-        out[earlier.sure + larger(0, earlier.tied - cut.dropped_ties)] = static_cast<std::int32_t>(token);
-      }
+      if (sure || (tied && earlier.tied >= cut.dropped_ties))
+        ranking.keep(simt::block(), earlier.kept(cut), static_cast<std::int32_t>(token));
     }
+    if (reports && simt::thread() == 0) ranking.verdicts[simt::block()].kept = before.kept(cut);
   }
 
  private:
@@ -49,6 +49,8 @@ struct TopKKernel {
     int tied;
     int nans;
     int unused;
+
+    ATTN_DETAIL_DEVICE int kept(const Cut& cut) const { return sure + larger(0, tied - cut.dropped_ties); }
 
     ATTN_DETAIL_DEVICE Tally operator+(const Tally& other) const {
       return {sure + other.sure, tied + other.tied, nans + other.nans, 0};
@@ -59,12 +61,12 @@ struct TopKKernel {
     return ranking.row(simt::block())[token * ranking.scores.stride(2)];
   }
 
-  ATTN_DETAIL_DEVICE Cut find_cut() const {
-    Cut cut{0, ranking.tokens() - ranking.kept};
-    for (int shift = 24; shift >= 0; shift -= 8) {
+  ATTN_DETAIL_DEVICE Cut find_cut(const Quota& quota) const {
+    Cut cut = quota.first_cut();
+    for (int shift = 24; quota.is_counted() && shift >= 0; shift -= 8) {
       simt::store_shared(4 * simt::thread(), 0);
       simt::sync_block();
-      for (std::int64_t token = std::int64_t{ranking.begin} + simt::thread(); token < ranking.end;
+      for (std::int64_t token = std::int64_t{quota.begin} + simt::thread(); token < quota.end;
            token += kThreads) {
         const std::uint32_t key = sort_key(score(token));
         if ((key ^ cut.key) >> shift <= 0xFFU)

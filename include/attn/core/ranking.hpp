@@ -29,20 +29,51 @@ struct Cut {
   }
 };
 
-/// A checked call of `select::top_k`. Tokens outside [begin, end) are protected.
+/// What one head keeps of its `held` tokens. Those outside [begin, end) are protected.
+struct Quota {
+  /// In place of a count: every token whose score is above 0.
+  static constexpr std::int32_t kPositive = -1;
+
+  std::int32_t held = 0;
+  std::int32_t kept = 0;
+  std::int32_t begin = 0;
+  std::int32_t end = 0;
+
+  bool operator==(const Quota&) const = default;
+
+  ATTN_HD bool protects(std::int64_t token) const { return token < begin || token >= end; }
+  ATTN_HD bool is_counted() const { return kept != kPositive; }
+
+  /// The cut before any byte is settled. Without a count, it is final.
+  ATTN_HD Cut first_cut() const { return is_counted() ? Cut{0, held - kept} : Cut{sort_key(0), held}; }
+};
+
+/// What the host needs to know of one head's ranking. It starts as zeros.
+struct Verdict {
+  std::int32_t nan_after;  ///< one past the index of the first NaN, at which the head's ranking stops
+  std::int32_t kept;
+};
+
+/// A checked top-k of each head. Each of the results may be null.
 template <class Space>
 struct Ranking {
   View<const float, Space> scores;  ///< [batch, kv_heads, tokens]
-  std::int32_t begin;
-  std::int32_t end;
-  std::int32_t kept;
-  std::int32_t* indices;    ///< the result: `kept` for each head
-  std::int32_t* nan_after;  ///< for each head, starts at 0; one past the index of its first NaN
+  Quota each = {};
+  const Quota* quotas = nullptr;    ///< if given, one for each head, in place of `each`
+  std::int32_t* indices = nullptr;  ///< [heads, room]: the survivors, rising
+  std::int64_t room = 0;
+  float* marks = nullptr;       ///< [heads, tokens]: survivors get 1
+  Verdict* verdicts = nullptr;  ///< without them NaN is no error, and a positive one outranks every number
 
   ATTN_HD std::int64_t heads() const { return scores.extent(0) * scores.extent(1); }
-  ATTN_HD std::int32_t tokens() const { return static_cast<std::int32_t>(scores.extent(2)); }
+  ATTN_HD Quota quota(std::int64_t head) const { return quotas != nullptr ? quotas[head] : each; }
   ATTN_HD const float* row(std::int64_t head) const {
     return scores.at(head / scores.extent(1), head % scores.extent(1));
+  }
+
+  ATTN_HD void keep(std::int64_t head, std::int32_t place, std::int32_t token) const {
+    if (indices != nullptr) indices[head * room + place] = token;
+    if (marks != nullptr) marks[head * scores.extent(2) + token] = 1;
   }
 };
 

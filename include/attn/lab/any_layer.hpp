@@ -1,11 +1,9 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <utility>
 
 #include "attn/cache/dense.hpp"
-#include "attn/lab/angle_table.hpp"
 #include "attn/lab/model_spec.hpp"
 #include "attn/layer/attention.hpp"
 
@@ -28,12 +26,8 @@ class AnyLayer {
 
   virtual std::shared_ptr<const AnyLayer> with_weights_of(const StoredLayer<B>& other) const = 0;
 
-  // What eviction asks of a spec. See `SpecForEviction`.
-  virtual std::uint64_t fingerprint(std::int32_t last) const = 0;
-  virtual AngleTable<Space> angles(const Cache& cache, const Problem& problem,
-                                   Tensor<double, Space>& holder) const = 0;
-  virtual Result<float, Space> attend(View<const float, Space> q, const Cache& cache) const = 0;
-  virtual Floats key_mass(View<const float, Space> q, const Cache& cache, const Floats& lse) const = 0;
+  /// With this, a layer stands in for its spec in `select::evict`.
+  virtual void gather(select::Evidence<float, Space>& evidence) const = 0;
 };
 
 template <Backend B, class S>
@@ -51,26 +45,11 @@ class LayerWith final : public AnyLayer<B> {
     return std::make_shared<LayerWith>(other, layer_.spec());
   }
 
-  std::uint64_t fingerprint(std::int32_t last) const override {
-    return attn::detail::fingerprint(rotation(), last);
-  }
-
-  AngleTable<Space> angles(const Cache& cache, const Problem& problem,
-                           Tensor<double, Space>& holder) const override {
-    return tabulate_angles(layer_.backend(), rotation(), cache, problem, holder);
-  }
-
-  Result<float, Space> attend(View<const float, Space> q, const Cache& cache) const override {
-    return attn::attend(layer_.backend(), layer_.spec(), q, cache);
-  }
-
-  Floats key_mass(View<const float, Space> q, const Cache& cache, const Floats& lse) const override {
-    return attn::key_mass(layer_.backend(), layer_.spec(), q, cache, lse);
+  void gather(select::Evidence<float, Space>& evidence) const override {
+    select::gather(layer_.backend(), layer_.spec(), evidence);
   }
 
  private:
-  const auto& rotation() const { return layer_.spec().parts().rotation; }
-
   Attention<B, heads::Gqa, S, float> layer_;
 };
 

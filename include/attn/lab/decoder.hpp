@@ -21,8 +21,8 @@
 #include "attn/lab/decoder_steps.hpp"
 #include "attn/lab/decoder_weights.hpp"
 #include "attn/lab/progress.hpp"
-#include "attn/lab/spec_for_eviction.hpp"
 #include "attn/library.hpp"
+#include "attn/select/evict.hpp"
 
 // Eigen loses its SIMD under nvcc, and the linker may then pick that form for the whole program.
 #if !defined(__CUDACC__)
@@ -188,12 +188,12 @@ class Decoder {
   }
 
   /// Evicts every layer, or on an error none.
-  template <class Scorer, select::Budget Limit>
-  void evict(Cache& cache, const Scorer& scorer, const Limit& budget) const {
+  template <class Scorer>
+  void evict(Cache& cache, const Scorer& scorer, const select::AnyBudget& budget) const {
     auto changes = transaction(cache);
     for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
-      const detail::SpecForEviction<B> erased(*layers_[layer], cache[layer]);
-      select::evict(backend_, erased, cache[layer], scorer, budget, static_cast<std::int32_t>(layer));
+      select::evict(backend_, *layers_[layer], cache[layer], scorer, budget,
+                    static_cast<std::int32_t>(layer));
     }
     for (auto& change : changes) change.commit();
   }

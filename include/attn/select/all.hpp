@@ -1,9 +1,17 @@
 #pragma once
 
+#include "attn/select/attention_loss.hpp"
 #include "attn/select/evict.hpp"
+#include "attn/select/evicting.hpp"
+#include "attn/select/expected_attention.hpp"
+#include "attn/select/fast_gen.hpp"
 #include "attn/select/h2o.hpp"
+#include "attn/select/key_diff.hpp"
 #include "attn/select/l2_norm.hpp"
 #include "attn/select/quest.hpp"
 #include "attn/select/random.hpp"
+#include "attn/select/recency.hpp"
 #include "attn/select/snap_kv.hpp"
 #include "attn/select/streaming_llm.hpp"
+#include "attn/select/tova.hpp"
+#include "attn/select/vatp.hpp"

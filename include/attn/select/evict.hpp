@@ -1,150 +1,124 @@
 #pragma once
 
-#include <algorithm>
-#include <concepts>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <type_traits>
+#include <utility>
 
 #include "attn/cache/needs.hpp"
-#include "attn/ops/attend.hpp"
-#include "attn/ops/encode.hpp"
-#include "attn/ops/key_mass.hpp"
+#include "attn/cache/selection.hpp"
 #include "attn/select/budget.hpp"
-#include "attn/select/token.hpp"
-#include "attn/select/top_k.hpp"
+#include "attn/select/detail/plan.hpp"
+#include "attn/select/detail/survivors.hpp"
+#include "attn/select/gather.hpp"
+#include "attn/select/scorer.hpp"
 
-// A scorer is `float operator()(const auto& token) const`, and higher scores survive. It may add:
-//   Needs needs() const                          what it reads beyond keys, values and positions
-//   Protected protect(std::int64_t budget) const tokens that survive whatever their scores
-//   bool spares(std::int32_t layer) const        layers that stay whole
-//   auto bind(backend, problem) const            as any policy, to carry a table
-//   bool evicts_first() const                    a decoded token competes for a place before it attends
+// Below, `spec` is the one that the tokens are attended with, or a stand-in for it; see `gather`. `layer` is
+// their place in a model, for scorers and budgets that treat layers differently. On an error nothing changes.
 
 namespace attn {
 
 namespace detail {
 
-template <class Scorer>
-select::Protected protection(const Scorer& scorer, std::int64_t budget) {
-  if constexpr (requires { scorer.protect(budget); }) {
-    return scorer.protect(budget);
-  } else {
-    return {};
+template <class B, class X>
+using ObservedFor = std::type_identity_t<select::Observed<typename X::Value, typename B::Space>>;
+
+/// What a scorer reads of these tokens now.
+template <class Scorer, class X>
+Needs present_needs(const Scorer& scorer, [[maybe_unused]] const X& holder) {
+  if constexpr (KeepsRecords<X> && requires { scorer.later_needs(); }) {
+    if (holder.records().head_state().given()) return scorer.later_needs();
+  }
+  return select::needs_of(scorer);
+}
+
+template <class B, class S, class T, class Space, class Scorer>
+Tensor<float, Space> gather_and_score(const B& backend, const S& spec, select::Evidence<T, Space>& evidence,
+                                      const Scorer& scorer, std::optional<std::int32_t> layer) {
+  evidence.parts().tables.layer = layer.value_or(0);
+  select::gather(backend, spec, evidence);
+  return select::score(backend, evidence, scorer);
+}
+
+/// Hands what the scorer wrote to a cache, unless that is const.
+template <class B, class X, class T, class Space>
+void save_state([[maybe_unused]] const B& backend, [[maybe_unused]] X& holder,
+                [[maybe_unused]] select::Evidence<T, Space>& evidence) {
+  if constexpr (KeepsRecords<X> && !std::is_const_v<X>) {
+    EvidenceParts<T, Space>& parts = evidence.parts();
+    if (parts.state.given() || parts.head_state.given())
+      holder.edit_records(backend).set_state(std::move(parts.state), std::move(parts.head_state));
   }
 }
 
-template <class Scorer>
-bool spares(const Scorer& scorer, std::optional<std::int32_t> layer) {
-  if constexpr (requires { scorer.spares(*layer); }) {
-    return layer && scorer.spares(*layer);
-  } else {
-    return false;
+template <class B, class S, class T, class Space, class Scorer>
+Selection<Space> choose_from(const char* operation, const B& backend, const S& spec,
+                             select::Evidence<T, Space>& evidence, const Scorer& scorer,
+                             const select::AnyBudget& budget, std::optional<std::int32_t> layer) {
+  const EvidenceParts<T, Space>& parts = evidence.parts();
+  Plan planned = plan(operation, scorer, budget, layer, parts.counts, evidence.text_length());
+  if (!planned.may_evict()) {
+    evidence.parts().head_state = {};  // no scorer has written it
+    return everything(backend, parts.counts);
   }
+  const auto scores = gather_and_score(backend, spec, evidence, scorer, layer);
+  return survivors(operation, backend, parts.tables.held, scores.view(), std::move(planned));
 }
-
-template <class Scorer, class AllEvidence>
-struct ScoreToken {
-  Scorer scorer;
-  AllEvidence evidence;
-  float* scores;
-
-  ATTN_HD void operator()(std::int64_t i) const {
-    const Place at = place_of(i, evidence.shape.kv_heads, evidence.shape.keys);
-    scores[i] =
-        static_cast<float>(scorer(select::Token<AllEvidence>(evidence, {at.batch, at.head}, at.token)));
-  }
-};
 
 }  // namespace detail
 
 namespace select {
 
-/// What a cache must record for this scorer.
-template <class Scorer>
-Needs needs_of(const Scorer& scorer) {
-  if constexpr (requires { scorer.needs(); }) {
-    return scorer.needs();
-  } else {
-    static_assert(
-        !requires(Scorer changeable) { changeable.needs(); }, "attn: a scorer's needs() must be const");
-    return {};
-  }
-}
-
-/// Every cached token's score, [batch, kv_heads, tokens]. `spec` is the one that the cache is attended with.
-template <Backend B, class S, class Cache, class Scorer>
-auto score(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, std::int32_t layer = 0) {
-  using T = typename Cache::Value;
-  using Space = typename B::Space;
-  const Needs needs = needs_of(scorer);
-  cache.check_records("evict", needs);
-  if ((needs.mass || needs.queries > 0) && !cache.observed()) {
-    detail::fail<ArgumentError>(
-        "evict: the cache has not seen its latest tokens' queries; expected observe() first");
-  }
-  const auto source = cache.source();
-  const SourceShape shape = source.shape();
-  const auto& rotation = spec.parts().rotation;
-  if (source.encoding.rotation != 0) {
-    detail::check_same_rotation("evict", source.encoding.rotation,
-                                detail::fingerprint(rotation, source.encoding.probed));
-  }
-  const std::int64_t end = source.encoding.within_cache ? cache.size() : cache.seen();
-  const Problem problem{shape.batch, shape.kv_heads, shape.kv_heads,  0,
-                        shape.keys,  shape.dim,      shape.value_dim, end};
-  const auto& lender = detail::lender(backend);
-  auto bound = detail::bind_as<detail::Role::Rotation>(rotation, lender, problem);
-  detail::Evidence<std::remove_const_t<decltype(source)>, decltype(bound)> evidence{
-      .source = source, .shape = shape, .rotation = bound, .layer = layer};
-
-  auto change = cache.transaction();
-  if (needs.mass) evidence.mass = cache.mass();
-  if (needs.state) evidence.state = cache.edit_records(backend).edit_state();
-  Tensor<T, Space> rotated_queries;
-  Tensor<Real<T>, Space> recent_mass;
-  if (needs.queries > 0 && cache.queries().given()) {
-    const std::int64_t count = std::min(needs.queries, cache.queries().extent(2));
-    evidence.queries = cache.queries().slice(2, cache.queries().extent(2) - count, count);
-    rotated_queries = cast<T>(backend, evidence.queries);
-    detail::rotate_bound(backend, bound, rotated_queries.view(),
-                         {.first = static_cast<std::int32_t>(end - count)}, shape.kv_heads);
-    evidence.rotated_queries = rotated_queries;
-    if (needs.recent_mass) {
-      // The softmax is made anew, since an earlier eviction may have changed its denominator. Both calls
-      // are unqualified, so that a stand-in for a spec can supply its own.
-      recent_mass = key_mass(backend, spec, evidence.queries, cache,
-                             attend(backend, spec, evidence.queries, cache).lse);
-      evidence.recent_mass = recent_mass;
-    }
-  }
-
-  auto bound_scorer =
-      detail::bind_as<detail::Role::Callable, Token<decltype(evidence)>>(scorer, lender, problem);
-  using Scoring = detail::ScoreToken<decltype(bound_scorer), decltype(evidence)>;
-  static_assert(std::is_invocable_r_v<float, const decltype(bound_scorer)&, Token<decltype(evidence)>>,
-                "attn: a scorer needs `float operator()(const auto& token) const`; mind the const");
-  auto scores = detail::unfilled<float>(backend, {shape.batch, shape.kv_heads, shape.keys});
-  backend.for_each(scores.size(), shape.dim, Scoring{bound_scorer, evidence, scores.data()});
-  change.commit();
+/// Every token's score, [batch, kv_heads, tokens]; short heads end in zeros. `tokens` is a cache, an engine's
+/// pages or any tile source. A cache that is not const keeps the state that the scorer writes.
+template <Backend B, class S, class X, class Scorer>
+auto score(const B& backend, const S& spec, X&& tokens, const Scorer& scorer, std::int32_t layer = 0) {
+  auto evidence = detail::open_evidence("score", backend, tokens, detail::present_needs(scorer, tokens));
+  auto scores = detail::gather_and_score(backend, spec, evidence, scorer, layer);
+  detail::save_state(backend, tokens, evidence);
   return scores;
 }
 
-/// Shrinks each head of a cache to the budget: its protected tokens and the best scored of the others.
-/// `layer` is the cache's place in a model, for scorers that treat layers differently. On an error nothing
-/// changes.
-template <Backend B, class S, class Cache, class Scorer, Budget Limit>
-void evict(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, const Limit& budget,
+/// The tokens that each head keeps under the budget: its protected ones and the best scored of the others. It
+/// changes no token, and waits for a device once; twice for tokens that are not in a cache.
+template <Backend B, class S, class X, class Scorer>
+auto choose(const B& backend, const S& spec, X&& tokens, const Scorer& scorer, const AnyBudget& budget,
+            std::optional<std::int32_t> layer = {}) {
+  auto evidence = detail::open_evidence("choose", backend, tokens, detail::present_needs(scorer, tokens));
+  auto kept = detail::choose_from("choose", backend, spec, evidence, scorer, budget, layer);
+  detail::save_state(backend, tokens, evidence);
+  return kept;
+}
+
+/// The same for an engine's pages or a tile source, with the queries and mass that the engine has.
+template <Backend B, class S, KeyValues X, class Scorer>
+auto choose(const B& backend, const S& spec, const X& tokens, const detail::ObservedFor<B, X>& observed,
+            const Scorer& scorer, const AnyBudget& budget, std::optional<std::int32_t> layer = {}) {
+  auto evidence = detail::open_evidence("choose", backend, tokens, needs_of(scorer), observed);
+  return detail::choose_from("choose", backend, spec, evidence, scorer, budget, layer);
+}
+
+/// Keeps what `choose` gives, and frees the rest. If the scorer has `later_needs`, the cache then records
+/// only those.
+template <Backend B, class S, class Cache, class Scorer>
+void evict(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, const AnyBudget& budget,
            std::optional<std::int32_t> layer = {}) {
-  const std::int64_t kept = budget.tokens(cache.size());
-  if (kept >= cache.size() || detail::spares(scorer, layer)) return;
-  const Protected safe = detail::protection(scorer, kept);
-  detail::check_budget("evict", cache.size(), kept, safe);
+  const std::int64_t length = cache.seen() - cache.first_position();
+  if (cache.size() == 0 || !detail::plan("evict", scorer, budget, layer, cache.counts(), length).may_evict())
+    return;
   auto change = cache.transaction();
-  const auto scores = select::score(backend, spec, cache, scorer, layer.value_or(0));
-  const auto survivors = top_k(backend, scores, kept, safe);
-  cache.keep(backend, detail::even_selection(backend, survivors.view(), cache.source().shape()),
-             detail::Trusted{});
+  cache.flush(backend);
+  auto evidence = detail::open_evidence("evict", backend, cache, detail::present_needs(scorer, cache));
+  const auto kept = detail::choose_from("evict", backend, spec, evidence, scorer, budget, layer);
+  detail::save_state(backend, cache, evidence);
+  if (std::accumulate(kept.counts.begin(), kept.counts.end(), std::int64_t{}) < cache.counts().total())
+    cache.keep(backend, kept, detail::Trusted{});
+  if constexpr (requires { scorer.later_needs(); }) {
+    Needs rest = detail::present_needs(scorer, cache);
+    rest.within_cache = cache.needs().within_cache;
+    cache.narrow(rest);
+  }
   change.commit();
 }
 

@@ -17,7 +17,7 @@ namespace attn::select {
 ///
 /// Pitfall: dividing by the number of queries that saw the token, as kvpress does, keeps other tokens.
 struct H2O {
-  static Needs needs() { return {.mass = true}; }
+  static Needs needs() { return {.mass = true, .keys_and_values = false}; }
   static Protected protect(std::int64_t budget) { return {.last = budget / 2}; }
 
   ATTN_HD float operator()(const auto& token) const { return token.mass(); }

@@ -27,7 +27,7 @@ struct SnapKv {
       detail::fail<ArgumentError>("select::SnapKv: window is ", window, " and pool is ", pool,
                                   "; expected a window of 1 or more and an odd pool");
     }
-    return {.queries = window, .recent_mass = true};
+    return {.queries = window, .recent_mass = true, .keys_and_values = false};
   }
 
   Protected protect(std::int64_t /*budget*/) const { return {.last = window}; }

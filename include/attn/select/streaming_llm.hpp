@@ -21,7 +21,7 @@ struct StreamingLlm {
   std::int64_t sinks = 4;
   bool within_cache = true;
 
-  Needs needs() const { return {.within_cache = within_cache}; }
+  Needs needs() const { return {.within_cache = within_cache, .keys_and_values = false}; }
   Protected protect(std::int64_t budget) const { return {sinks, std::max<std::int64_t>(1, budget - sinks)}; }
   static bool evicts_first() { return true; }
 

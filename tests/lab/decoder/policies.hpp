@@ -27,7 +27,11 @@ struct ReadsTheSpec {
   bool within_cache;
 
   attn::Needs needs() const {
-    return {.queries = 3, .recent_mass = true, .state = true, .within_cache = within_cache};
+    return {.queries = 3,
+            .recent_mass = true,
+            .state = true,
+            .within_cache = within_cache,
+            .unrotated_keys = true};
   }
 
   template <class Token>

@@ -131,18 +131,11 @@ Tensor<std::int32_t, Space> best_pages(const B& backend, const Tensor<float, Spa
                                        std::int64_t count) {
   auto best = unfilled<std::int32_t>(backend, {scores.extent(0), scores.extent(1), count});
   if (count == 0) return best;
-  auto nan_after = zeros<std::int32_t>(backend, {scores.extent(0) * scores.extent(1)});
-  const Ranking<Space> ranking{scores.view(),
-                               0,
-                               static_cast<std::int32_t>(scores.extent(2)),
-                               static_cast<std::int32_t>(count),
-                               best.data(),
-                               nan_after.data()};
-  if constexpr (requires { backend.top_k(ranking); }) {
-    backend.top_k(ranking);
-  } else {
-    backend.for_each(ranking.heads(), 5 * scores.extent(2), RankHead<Space>{ranking});
-  }
+  const auto pages = static_cast<std::int32_t>(scores.extent(2));
+  rank(backend, Ranking<Space>{.scores = scores.view(),
+                               .each = {pages, static_cast<std::int32_t>(count), 0, pages},
+                               .indices = best.data(),
+                               .room = count});
   return best;
 }
 
