@@ -18,6 +18,7 @@ using attn::Tensor;
 using attn::cache::Dense;
 using attn::cache::Int4;
 using attn::cache::Int8;
+using attn::cache::Paged;
 using attn::cache::Quantised;
 
 constexpr attn::Reference kReference;
@@ -176,12 +177,12 @@ void check_attention_through_eviction(const Trial& trial, const Storage& storage
   INFO("INT" << trial.bits << ", group " << trial.group << ", dim " << trial.dim);
   std::mt19937 random(2);
   Pair<T, Storage> pair(trial, storage);
-  pair.append(trial.recent + 133, 1);
+  pair.append(trial.recent + 261, 1);
   pair.flush();
   check_attention(pair.cache.source(), pair.kRotated, 4, 1);
   pair.evict(0.9, random);
   pair.append(1, 2);
-  check_attention(pair.cache.source(), pair.kRotated, 1 + trial.dim % 7, 1);
+  check_attention(pair.cache.source(), pair.kRotated, 1 + trial.value_dim % 7, 1);
 }
 
 TEST_CASE("-1, -0.25, 0.65 and 2 have codes 0, 4, 8, 15 in INT4 and 0, 64, 140, 255 in INT8") {
@@ -228,14 +229,50 @@ TEST_CASE("a block is coded once a window of tokens follows it, and only after t
 
 TEST_CASE("quantised caches follow the plain model through appends and ragged evictions") {
   for (const Trial& trial : kTrials) check_random_steps<float>(trial, Dense{});
+  for (const Trial& trial : {kTrials[5], kTrials[6]}) check_random_steps<float>(trial, Paged{.page_size = 5});
   check_random_steps<attn::bf16>(kTrials[0], Dense{});
   check_random_steps<attn::f16>(kTrials[5], Dense{});
 }
 
 TEST_CASE("decoding from codes obeys the accuracy rule") {
   for (const Trial& trial : kTrials) check_attention_through_eviction<float>(trial, Dense{});
-  check_attention_through_eviction<attn::bf16>(kTrials[0], Dense{});
-  check_attention_through_eviction<attn::bf16>(kTrials[1], Dense{});
+  check_attention_through_eviction<float>(kTrials[0], Paged{});
+  for (const Trial& trial : {kTrials[0], kTrials[1], kTrials[2], kTrials[3]})
+    check_attention_through_eviction<attn::bf16>(trial, Dense{});
+}
+
+TEST_CASE("bf16 decoding obeys the accuracy rule with a dominant key, repeated values, or tiny ones") {
+  using attn::bf16;
+  const attn::Shape shape{1, 1, 192, 32};
+  const auto q = noise<bf16>({1, 4, 1, 32}, 9);
+  for (const float size : {1.0F, 1e-35F}) {
+    // The first key outweighs each of the others about 2^16 times for the first query head.
+    Tensor<bf16> k(shape);
+    double squares = 0;
+    for (int c = 2; c < 32; ++c) squares += std::pow(static_cast<float>(q(0, 0, 0, c)), 2);
+    for (int c = 2; c < 32; ++c)
+      k(0, 0, 0, c) = bf16(static_cast<float>(q(0, 0, 0, c)) * static_cast<float>(63.5 / squares));
+    auto v = noise<bf16>(shape, 2, size);
+    for (std::int64_t i = 64; i < v.size(); ++i) v.data()[i] = v.data()[i - 32];
+    for (const std::int64_t bits : {8, 4}) {
+      auto cache = attn::make_cache<bf16>(Quantised<>{.bits = bits, .recent = 0});
+      cache.append(cpu, rotary(2), k, v);
+      cache.flush(cpu);
+      check_attention(cache.source(), 2, 4, 1);
+    }
+  }
+}
+
+TEST_CASE("long decoding from paged codes has the bits of dense ones, at any thread count") {
+  const auto k = noise<attn::bf16>({1, 1, 2100, 64}, 1);
+  const auto q = noise<attn::bf16>({1, 6, 1, 64}, 2);
+  const auto decode = [&](const auto& storage, int threads) {
+    auto cache = attn::make_cache<attn::bf16>(storage);
+    cache.append(cpu, rotary(8), k, k);
+    cache.flush(cpu);
+    return attn::attend(attn::Cpu{.threads = threads}, rotary(8), q, cache).out;
+  };
+  CHECK(same_bits(decode(Int8{}, 1), decode(Int8{}.over(Paged{.page_size = 7}), 3)));
 }
 
 TEST_CASE("a chunk of queries, and a subset of the tokens, read codes too") {
@@ -293,9 +330,10 @@ TEST_CASE("a coded NaN in a value reaches only the queries that see it") {
   for (int i = 0; i < 64; ++i) CHECK(std::isnan(out.data()[i]) == (i >= 32));
 }
 
-TEST_CASE("a transaction takes back coding and eviction, and a copy goes its own way") {
+template <class Storage>
+void check_undoing_and_forking(const Storage& storage) {
   std::mt19937 random(4);
-  Pair<float, Dense> pair(kTrials[4], {});
+  Pair<float, Storage> pair(kTrials[4], storage);
   pair.append(30, 1);
   pair.flush();
   pair.append(20, 2);
@@ -314,6 +352,25 @@ TEST_CASE("a transaction takes back coding and eviction, and a copy goes its own
   }
   pair.check_contents();
   other.check_contents();
+}
+
+TEST_CASE("a transaction takes back coding and eviction, and a fork goes its own way") {
+  check_undoing_and_forking(Dense{});
+  check_undoing_and_forking(Paged{.page_size = 4});
+}
+
+TEST_CASE("forks share the pages of their codes, and a flush that exhausts the pool changes nothing") {
+  // A page holds 4 x (8 + 8) floats, or 8 tokens of 8 + 8 + 2 x 8 bytes.
+  const attn::PagePool<float> pool(cpu, {.pages = 3, .page_size = 4, .dim = 8});
+  const auto x = noise({1, 1, 16, 8}, 1);
+  auto cache = flushed(Int8{.group = 4, .recent = 0}.over(pool), x, x);
+  auto fork = attn::fork(cache);
+  CHECK(pool.used_pages() == 2);
+  fork.append(cpu, attn::spec(), x, x);
+  const auto before = fork.copy_keys(cpu);
+  CHECK_THROWS_AS(fork.flush(cpu), attn::PoolExhausted);
+  CHECK(same_bits(fork.copy_keys(cpu), before));
+  CHECK(pool.used_pages() == 2);
 }
 
 TEST_CASE("an evicted cache is coded by position when it is converted") {

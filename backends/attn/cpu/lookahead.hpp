@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "attn/core/macros.hpp"
+#include "attn/core/site.hpp"
+#include "attn/core/source.hpp"
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/simd.hpp"
 
@@ -64,6 +66,32 @@ class Lookahead {
   std::int64_t value_stride_ = 0;
   int steps_ = 1 << 30;
   int left_ = 1 << 30;
+};
+
+/// Where the rows of this tile and of the next lie. Those listed to be fetched ahead need not be found again.
+template <int TileKeys>
+class RowLists {
+ public:
+  void move_to(Head head, Range indices) {
+    has_own_ = head.batch == head_.batch && head.kv_head == head_.kv_head && indices.min == next_.min &&
+               indices.max <= next_.max;
+    head_ = head;
+    next_ = {0, -1};
+    own_ = 1 - own_;
+  }
+
+  /// True if `own()` was filled as the last tile's `next()`.
+  bool has_own() const { return has_own_; }
+  Lookahead::Row* own() { return rows_[own_]; }
+  Lookahead::Row* next() { return rows_[1 - own_]; }
+  void next_is_filled(std::int32_t first, int count) { next_ = {first, first + count - 1}; }
+
+ private:
+  Lookahead::Row rows_[2][TileKeys];
+  Head head_;
+  Range next_{0, -1};
+  int own_ = 0;
+  bool has_own_ = false;
 };
 
 }  // namespace ATTN_DETAIL_BUILD

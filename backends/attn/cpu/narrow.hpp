@@ -17,21 +17,18 @@
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
 
+/// A block is 4 rows by this many keys, or vectors of channels. That takes a usual query group through a tile
+/// in one pass, and with 16 registers its accumulators and operands fill them all.
+inline constexpr int kBlockWidth = kIsa.registers == 32 ? 4 : 3;
+
 /// The layout for decoding, where the queries are too few to fill the lanes. Channels lie in the lanes for
 /// the products, and keys for the policies and the softmax. 16-bit K and V are widened in registers.
-struct Narrow {
+template <int TileKeys>
+struct NarrowOf {
   static constexpr int kStripRows = 1;
-
-  /// A block is 4 rows by kBlockWidth keys, or vectors of channels. That takes a usual query group through a
-  /// tile in one pass, and with 16 registers its accumulators and operands fill them all.
   static constexpr int kStrips = 4;
-  static constexpr int kBlockWidth = kIsa.registers == 32 ? 4 : 3;
   static constexpr int kRows = kStrips;
-
-  /// Small, so that a tile fetched ahead is mostly still in L1 when its turn comes: 24 keys and values of 128
-  /// floats are 24 KiB. At 96 keys, long decoding is a tenth slower.
-  static constexpr int kTileKeys = 8 * kBlockWidth;
-
+  static constexpr int kTileKeys = TileKeys;
   static constexpr bool kLooksAhead = true;
 
   /// A panel's matrices are [row][channel or key], padded with zeros to whole vectors.
@@ -114,8 +111,8 @@ struct Narrow {
 
   /// Calls `visit(offset into the logits, site)` in loops that the compiler vectorises with the policy
   /// inlined.
-  template <class Visit>
-  ATTN_DETAIL_INLINE static void for_each_site(const PanelSites<Narrow>& panel, const TileSites& tile,
+  template <class Layout, class Visit>
+  ATTN_DETAIL_INLINE static void for_each_site(const PanelSites<Layout>& panel, const TileSites& tile,
                                                int count, const Visit& visit) {
     for (int row = 0; row < panel.strips; ++row) {
       const TileBounds query = panel.bounds[row];
@@ -181,10 +178,10 @@ struct Narrow {
     std::memcpy(state.peak, &peak, kRows * sizeof(float));
   }
 
-  template <int Height, int Width, class T>
-  ATTN_DETAIL_INLINE static void gather_block(const float* weights, const T* const* values, int count,
-                                              int first, int width, const float* shrink, float* out,
-                                              Lookahead& ahead) {
+  /// `values[key] + channel` is something to `load`.
+  template <int Height, int Width, class Values>
+  ATTN_DETAIL_INLINE static void gather_block(const float* weights, const Values values, int count, int first,
+                                              int width, const float* shrink, float* out, Lookahead& ahead) {
     Floats sums[Height * Width];
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * Width; ++n) sums[n] = Floats{};
@@ -245,6 +242,10 @@ struct Narrow {
     }
   }
 };
+
+/// Its tiles are small, so that one fetched ahead is mostly still in L1 when its turn comes: 24 keys and
+/// values of 128 floats are 24 KiB. At 96 keys, long decoding is a tenth slower.
+using Narrow = NarrowOf<8 * kBlockWidth>;
 
 }  // namespace ATTN_DETAIL_BUILD
 }  // namespace attn::detail::cpu

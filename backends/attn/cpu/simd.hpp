@@ -96,8 +96,46 @@ ATTN_DETAIL_INLINE Floats load(const f16* from) {
 #endif
 }
 
+/// A vector of bytes, each as a number from 0 to 255.
+ATTN_DETAIL_INLINE Floats load_bytes(const std::uint8_t* from) {
+#if defined(ATTN_DETAIL_AVX512)
+  const auto wide = std::bit_cast<Ints>(_mm512_maskz_cvtepu8_epi32(kAllLanes, load_as<__m128i>(from)));
+#elif defined(ATTN_DETAIL_AVX2)
+  const auto wide =
+      std::bit_cast<Ints>(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#elif defined(ATTN_DETAIL_NEON)
+  const auto wide =
+      std::bit_cast<Ints>(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load_as<std::uint32_t>(from))))));
+#else
+  Ints wide{};
+  ATTN_DETAIL_UNROLL
+  for (int lane = 0; lane < kLanes; ++lane) wide[lane] = from[lane];
+#endif
+  return __builtin_convertvector(wide, Floats);
+}
+
+/// A vector of half bytes, the low one first, each as a number from 0 to 15.
+ATTN_DETAIL_INLINE Floats load_nibbles(const std::uint8_t* from) {
+#if defined(ATTN_DETAIL_AVX512)
+  const Ints is_second{0, 0, 0, 0, 0, 0, 0, 0, -1, -1, -1, -1, -1, -1, -1, -1};
+  const Ints words =
+      is_second ? load_as<std::int32_t>(from + 4) - Ints{} : load_as<std::int32_t>(from) - Ints{};
+  const Ints wide = words >> Ints{0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
+#elif defined(ATTN_DETAIL_AVX2)
+  const Ints wide = (load_as<std::int32_t>(from) - Ints{}) >> Ints{0, 4, 8, 12, 16, 20, 24, 28};
+#elif defined(ATTN_DETAIL_NEON)
+  const Ints wide = (std::int32_t{load_as<std::uint16_t>(from)} - Ints{}) >> Ints{0, 4, 8, 12};
+#else
+  Ints wide{};
+  ATTN_DETAIL_UNROLL
+  for (int lane = 0; lane < kLanes; ++lane) wide[lane] = from[lane / 2] >> (lane % 2 * 4);
+#endif
+  return __builtin_convertvector(wide & 0xF, Floats);
+}
+
 /// Keeps a vector that is used several times in a register; GCC would load it anew for each multiply-add.
-ATTN_DETAIL_INLINE Floats in_register(Floats vector) {
+template <class Vector>
+ATTN_DETAIL_INLINE Vector in_register(Vector vector) {
 #if defined(ATTN_DETAIL_AVX512) || defined(ATTN_DETAIL_AVX2)
   asm("" : "+v"(vector));
 #endif
@@ -186,13 +224,37 @@ ATTN_DETAIL_INLINE Floats fold(Floats x) {
 
 ATTN_DETAIL_INLINE float sum_lanes(Floats x) { return fold<add, 1>(x)[0]; }
 
+/// Combines each group of four lanes of each of four vectors, into that group's four lanes.
+template <Floats (*Combine)(Floats, Floats)>
+ATTN_DETAIL_INLINE Floats reduce_groups(Floats a, Floats b, Floats c, Floats d) {
+  const Floats ab = Combine(shuffle<alternate_lane<0>>(a, b), shuffle<alternate_lane<1>>(a, b));
+  const Floats cd = Combine(shuffle<alternate_lane<0>>(c, d), shuffle<alternate_lane<1>>(c, d));
+  return Combine(shuffle<alternate_lane<0>>(ab, cd), shuffle<alternate_lane<1>>(ab, cd));
+}
+
 /// Combines all the lanes of each of four vectors, into the first four lanes: a third of the work of doing
 /// each alone.
 template <Floats (*Combine)(Floats, Floats)>
 ATTN_DETAIL_INLINE Floats reduce_four(Floats a, Floats b, Floats c, Floats d) {
-  const Floats ab = Combine(shuffle<alternate_lane<0>>(a, b), shuffle<alternate_lane<1>>(a, b));
-  const Floats cd = Combine(shuffle<alternate_lane<0>>(c, d), shuffle<alternate_lane<1>>(c, d));
-  return fold<Combine, 4>(Combine(shuffle<alternate_lane<0>>(ab, cd), shuffle<alternate_lane<1>>(ab, cd)));
+  return fold<Combine, 4>(reduce_groups<Combine>(a, b, c, d));
+}
+
+/// Every other group of four lanes, from group `Parity`, of two vectors laid end to end.
+template <int Parity>
+constexpr int alternate_group(int lane) {
+  return (lane / 4 * 2 + Parity) * 4 + lane % 4;
+}
+
+/// Lane i of the result is the sum of the lanes of vector i, of a whole vector's worth of them.
+template <int Count = kLanes>
+ATTN_DETAIL_INLINE Floats sum_each(const Floats* vectors) {
+  if constexpr (Count == 4) {
+    return reduce_groups<add>(vectors[0], vectors[1], vectors[2], vectors[3]);
+  } else {
+    const Floats a = sum_each<Count / 2>(vectors);
+    const Floats b = sum_each<Count / 2>(vectors + Count / 2);
+    return shuffle<alternate_group<0>>(a, b) + shuffle<alternate_group<1>>(a, b);
+  }
 }
 
 }  // namespace ATTN_DETAIL_BUILD

@@ -4,58 +4,22 @@
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <limits>
+#include <type_traits>
 #include <utility>
 
 #include "attn/core/rotate.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/core/source.hpp"
 #include "attn/cpu/build.hpp"
+#include "attn/cpu/coded_tile.hpp"
 #include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
+#include "attn/cpu/side.hpp"
 
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
-
-/// Reads keys, or values, from a tile source in whichever way it offers.
-template <class Source, bool Keys>
-struct Side {
-  using T = typename Source::Value;
-
-  ATTN_DETAIL_INLINE static const T* row(const Source& source, Head head, std::int32_t index) {
-    if constexpr (!requires { source.key_row(head, index), source.value_row(head, index); }) {
-      return nullptr;
-    } else {
-      return Keys ? source.key_row(head, index) : source.value_row(head, index);
-    }
-  }
-
-  /// Calls `take(i, row)` for `count` rows from `first`. False if they cannot all be read in place.
-  template <class Take>
-  ATTN_DETAIL_INLINE static bool for_each_row(const Source& source, Head head, std::int32_t first, int count,
-                                              const Take& take) {
-    if constexpr (requires { source.key_row_stride(), source.value_row_stride(); }) {
-      if (const std::int64_t stride = Keys ? source.key_row_stride() : source.value_row_stride()) {
-        const T* const start = row(source, head, first);
-        if (start == nullptr) return false;
-        for (int i = 0; i < count; ++i) take(i, start + i * stride);
-        return true;
-      }
-    }
-    for (int i = 0; i < count; ++i) {
-      const T* const at = row(source, head, first + i);
-      if (at == nullptr) return false;
-      take(i, at);
-    }
-    return true;
-  }
-
-  static void copy(const Source& source, Head head, std::int32_t index, int dim, float* to) {
-    if (const T* const from = row(source, head, index)) return widen(from, 1, dim, to);
-    for (std::int32_t c = 0; c < dim; ++c)
-      to[c] = Keys ? source.key(head, index, c) : source.value(head, index, c);
-  }
-};
 
 /// Writes a key as floats, rotated if the call asks for that.
 template <class C>
@@ -69,14 +33,14 @@ void copy_key(const C& call, Head head, std::int32_t index, float* to) {
 /// One tile of keys and values. Each part is fetched on first use, so a tile that the mask hides is never
 /// read.
 template <class Layout, class C>
-class Tile {
+class RowTile {
   using T = typename C::Value;
   using Keys = Side<typename C::Source, true>;
   using Values = Side<typename C::Source, false>;
 
  public:
   /// `rotated` is every key already rotated, [batch, kv_heads, keys, dim], or null.
-  Tile(const C& call, const float* rotated, Arena& arena)
+  RowTile(const C& call, const float* rotated, Arena& arena)
       : call_(call),
         dim_(static_cast<int>(call.problem.dim)),
         value_dim_(static_cast<int>(call.problem.value_dim)),
@@ -89,6 +53,7 @@ class Tile {
     head_ = head;
     indices_ = indices;
     positions_ = position_range(call_.source, head, indices);
+    lists_.move_to(head, indices);
     is_looking_ = has_sites_ = has_keys_ = has_values_ = is_checked_ = has_finite_ = false;
   }
 
@@ -150,12 +115,10 @@ class Tile {
     if (std::exchange(is_looking_, true)) return;
     const std::int32_t first = indices_.max + 1;
     const int count = std::min(Layout::kTileKeys, static_cast<int>(call_.source.count(head_) - first));
-    const auto take_key = [this](int i, const T* row) { next_rows_[i] = {row, row}; };
-    const auto take_value = [this](int i, const T* row) { next_rows_[i].value = row; };
-    if (count > 0 && Keys::for_each_row(call_.source, head_, first, count, take_key) &&
-        (value_dim_ == 0 || Values::for_each_row(call_.source, head_, first, count, take_value))) {
+    if (count > 0 && list(first, count, lists_.next())) {
+      lists_.next_is_filled(first, count);
       constexpr int kBytes = sizeof(T);
-      ahead_.aim(next_rows_, count, Layout::steps_per_key(panels, dim_, value_dim_), dim_ * kBytes,
+      ahead_.aim(lists_.next(), count, Layout::steps_per_key(panels, dim_, value_dim_), dim_ * kBytes,
                  value_dim_ * kBytes);
     } else {
       ahead_ = {};
@@ -165,12 +128,35 @@ class Tile {
  private:
   std::int32_t index(int i) const { return indices_.min + std::min(i, count() - 1); }
 
+  /// Finds the rows of the next tile, and starts on what else it needs. False if they cannot be read in
+  /// place.
+  bool list(std::int32_t first, int count, Lookahead::Row* to) const {
+    const auto& source = call_.source;
+    if constexpr (PlacedSource<typename C::Source>) {
+      if (coded_count(source, head_) == 0)
+        touch_pages(source, source.rows, std::numeric_limits<std::int32_t>::max(), head_, indices_.min);
+      touch_positions(source, head_, {first, first + count - 1});
+      return for_each_plain_token(source, head_, first, count, [to](int i, const T* key, const T* value) {
+        to[i] = {key, value};
+      });
+    } else {
+      const auto take_key = [to](int i, const T* row) { to[i] = {row, row}; };
+      const auto take_value = [to](int i, const T* row) { to[i].value = row; };
+      return Keys::for_each_row(source, head_, first, count, take_key) &&
+             (value_dim_ == 0 || Values::for_each_row(source, head_, first, count, take_value));
+    }
+  }
+
   template <class From>
-  bool point_at(int dim, Rows<T>& rows) const {
+  bool point_at(int dim, Rows<T>& rows) {
     if (!Layout::template reads_in_place<T>(dim)) return false;
     rows.are_halves = !std::same_as<T, float>;
-    if (!From::for_each_row(call_.source, head_, indices_.min, count(),
-                            [&rows](int i, const T* row) { rows.point(i, row); })) {
+    if (lists_.has_own()) {
+      const Lookahead::Row* const listed = lists_.own();
+      for (int i = 0, end = count(); i < end; ++i)
+        rows.point(i, static_cast<const T*>(std::same_as<From, Keys> ? listed[i].key : listed[i].value));
+    } else if (!From::for_each_row(call_.source, head_, indices_.min, count(),
+                                   [&rows](int i, const T* row) { rows.point(i, row); })) {
       return false;
     }
     rows.repeat_last(count(), Layout::padded_keys(count()));
@@ -203,7 +189,7 @@ class Tile {
   Rows<T> values_;
   Rows<T> finite_;
   Lookahead ahead_;
-  Lookahead::Row next_rows_[Layout::kTileKeys];
+  RowLists<Layout::kTileKeys> lists_;
   bool is_looking_ = false;
   bool has_sites_ = false;
   bool has_keys_ = false;
@@ -212,6 +198,10 @@ class Tile {
   bool is_checked_ = false;
   bool is_finite_ = false;
 };
+
+template <class Layout, class C>
+using Tile = std::conditional_t<std::same_as<Layout, CodedNarrow>, CodedTile<RowTile<Layout, C>, C>,
+                                RowTile<Layout, C>>;
 
 }  // namespace ATTN_DETAIL_BUILD
 }  // namespace attn::detail::cpu

@@ -1,0 +1,164 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "attn/core/codes.hpp"
+#include "attn/core/macros.hpp"
+#include "attn/cpu/build.hpp"
+#include "attn/cpu/lookahead.hpp"
+#include "attn/cpu/simd.hpp"
+#include "attn/cpu/tile_codes.hpp"
+
+#if defined(ATTN_DETAIL_AVX2)
+
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
+
+/// The product of `Height` rows of weights with one group of channels of a tile's coded values, in integers,
+/// where one instruction does twice the products of a float one and the codes need no conversion.
+///
+/// Formula: sum w * value = sum (w * scale) * (code - middle) + sum w * (minimum + middle * scale). The
+/// second sum stays in float. In the first, w * scale is rounded to 15 bits of the row's largest, which is
+/// well within the accuracy rule for bf16 results, and for those alone.
+template <int Bits, int Height>
+class FixedPointWeights {
+ public:
+  static constexpr int kChannels = 2 * kLanes;
+  static constexpr int kKeysPerStep = 4;  ///< of the look-ahead
+
+  /// `weights` has zeros from `count` up to a whole vector. False if they are too small for their unit to be
+  /// a float.
+  bool round(const float* weights, const TileCodes& tile, int count, std::int64_t grid_offset) {
+    float scaled[Height][kMostTileKeys];
+    Floats most[4] = {};
+    Floats centres[4] = {};
+    for (std::int64_t key = 0; key < count; key += kLanes) {
+      const Floats first = four_grids(tile, key, grid_offset);
+      const Floats second = four_grids(tile, key + 2, grid_offset);
+      const Floats scales = shuffle<alternate_lane<0>>(first, second);
+      const Floats middles = fma(scales, splat(kMiddle), shuffle<alternate_lane<1>>(first, second));
+      ATTN_DETAIL_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        const Floats weight = in_register(load(weights + row * kMostTileKeys + key));
+        store(scaled[row] + key, weight * scales);
+        most[row] = max(weight * scales, most[row]);
+        centres[row] = fma(weight, middles, centres[row]);
+      }
+    }
+    const Floats largest = reduce_four<max>(most[0], most[1], most[2], most[3]);
+    if (_mm256_movemask_ps(std::bit_cast<Floats>((largest > 0.0F) & (largest < 0x1p-110F))) != 0)
+      return false;
+    const Floats inverse = largest > 0.0F ? kTop / largest : Floats{};
+    Ints totals[4] = {};
+    for (std::int64_t key = 0; key < count; key += kLanes) {
+      __m256i whole[4] = {};
+      ATTN_DETAIL_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        whole[row] = _mm256_cvtps_epi32(load(scaled[row] + key) * inverse[row]);
+        totals[row] += std::bit_cast<Ints>(whole[row]);
+      }
+      ATTN_DETAIL_UNROLL
+      for (int row = 0; row < Height; row += 2)
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(pairs_[row / 2] + key),
+                            _mm256_packs_epi32(whole[row], whole[row + 1]));
+    }
+    const auto real = [&totals](int row) { return __builtin_convertvector(totals[row], Floats); };
+    const Floats units = largest * (1 / kTop);
+    store(units_, units);
+    store(offsets_, fma(units * -kMiddle, reduce_four<add>(real(0), real(1), real(2), real(3)),
+                        reduce_four<add>(centres[0], centres[1], centres[2], centres[3])));
+    return true;
+  }
+
+  /// sums = sums * shrink + weights . values, for the `nth` group of channels.
+  [[gnu::noinline]] void gather(const TileCodes& tile, int count, int dim, int nth, const float* shrink,
+                                float* sums, Lookahead& ahead) const {
+    Lookahead local = ahead;
+    for (int c = nth * tile.coding.group; c < std::min(dim, (nth + 1) * tile.coding.group); c += kChannels)
+      gather_block(tile, count, c, dim, shrink, sums, local);
+    ahead = local;
+  }
+
+ private:
+  static constexpr float kTop = 32767;
+  static constexpr float kMiddle = 1 << (Bits - 1);
+
+  ATTN_DETAIL_INLINE void gather_block(const TileCodes& tile, int count, int first, int dim,
+                                       const float* shrink, float* out, Lookahead& ahead) const {
+    Ints sums[2 * Height];
+    ATTN_DETAIL_UNROLL
+    for (int n = 0; n < 2 * Height; ++n) sums[n] = Ints{};
+    const std::int64_t offset = first * Bits / 8;
+    for (std::int64_t key = 0; key < count; key += kLanes) {
+      ATTN_DETAIL_UNROLL
+      for (int pair = 0; pair < kLanes / 2; ++pair) {
+        if (2 * pair % kKeysPerStep == 0) ahead.step();
+        __m256i codes[2];
+        interleave(tile.value(key + 2 * pair) + offset, tile.value(key + 2 * pair + 1) + offset, codes);
+        ATTN_DETAIL_UNROLL
+        for (int n = 0; n < 2 * Height; ++n) {
+          const __m256i weights = _mm256_set1_epi32(pairs_[n / 4][key + lane_of_pair(n / 2, pair)]);
+          sums[n] = in_register(sums[n] + std::bit_cast<Ints>(_mm256_madd_epi16(weights, codes[n % 2])));
+        }
+      }
+    }
+    ATTN_DETAIL_UNROLL
+    for (int row = 0; row < Height; ++row) {
+      const auto real = [&](Ints sum) {
+        return fma(__builtin_convertvector(sum, Floats), splat(units_[row]), splat(offsets_[row]));
+      };
+      const Floats a = real(sums[2 * row]);
+      const Floats b = real(sums[2 * row + 1]);
+      float* const at = out + std::int64_t{row} * dim + first;
+      store(at, fma(load(at), splat(shrink[row]), shuffle<lane_of_channel<0>>(a, b)));
+      store(at + kLanes, fma(load(at + kLanes), splat(shrink[row]), shuffle<lane_of_channel<kLanes>>(a, b)));
+    }
+  }
+
+  /// The grids of keys 0, 1, 4 and 5 from `key`.
+  ATTN_DETAIL_INLINE static Floats four_grids(const TileCodes& tile, std::int64_t key, std::int64_t offset) {
+    const auto everywhere = [&](int i) {
+      return _mm256_set1_epi64x(load_as<std::int64_t>(tile.value(key + i) + offset));
+    };
+    return std::bit_cast<Floats>(_mm256_blend_epi32(_mm256_blend_epi32(everywhere(0), everywhere(1), 0xCC),
+                                                    _mm256_blend_epi32(everywhere(4), everywhere(5), 0xCC),
+                                                    0xF0));
+  }
+
+  /// Two vectors whose every lane has one channel's codes from both rows, 16 bits each.
+  ATTN_DETAIL_INLINE static void interleave(const std::uint8_t* a, const std::uint8_t* b, __m256i* codes) {
+    if constexpr (Bits == 8) {
+      const __m256i first = _mm256_cvtepu8_epi16(load_as<__m128i>(a));
+      const __m256i second = _mm256_cvtepu8_epi16(load_as<__m128i>(b));
+      codes[0] = _mm256_unpacklo_epi16(first, second);
+      codes[1] = _mm256_unpackhi_epi16(first, second);
+    } else {
+      const auto both = std::bit_cast<Ints>(_mm256_unpacklo_epi16(
+          _mm256_set1_epi64x(load_as<std::int64_t>(a)), _mm256_set1_epi64x(load_as<std::int64_t>(b))));
+      codes[0] = std::bit_cast<__m256i>((both >> Ints{0, 0, 0, 0, 4, 4, 4, 4}) & 0xF000F);
+      codes[1] = std::bit_cast<__m256i>((both >> Ints{8, 8, 8, 8, 12, 12, 12, 12}) & 0xF000F);
+    }
+  }
+
+  /// Where `interleave` puts a channel, in its two vectors laid end to end.
+  template <int First>
+  static constexpr int lane_of_channel(int lane) {
+    const int channel = First + lane;
+    if (Bits == 4) return channel % 4 * 4 + channel / 4;
+    return channel % 4 + channel / 8 * 4 + channel / 4 % 2 * kLanes;
+  }
+
+  /// Where packing two rows' vectors leaves one row's weights for a pair of keys.
+  static constexpr int lane_of_pair(int row, int pair) { return pair / 2 * 4 + row % 2 * 2 + pair % 2; }
+
+  std::int32_t pairs_[(Height + 1) / 2][kMostTileKeys];
+  float units_[kLanes];
+  float offsets_[kLanes];
+};
+
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu
+
+#endif

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+
+#include "attn/core/macros.hpp"
+#include "attn/core/source.hpp"
+#include "attn/cpu/build.hpp"
+#include "attn/cpu/decode.hpp"
+#include "attn/cpu/placed.hpp"
+#include "attn/cpu/rows.hpp"
+
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
+
+/// Calls `take(i, key, value)` for `count` of a cache's tokens from `first`. False if some are codes, or
+/// their channels lie apart.
+template <PlacedSource Source, class Take>
+ATTN_DETAIL_INLINE bool for_each_plain_token(const Source& source, Head head, std::int32_t first, int count,
+                                             const Take& take) {
+  const auto& rows = source.rows;
+  if (rows.keys.stride(3) != 1 || (rows.values.given() && rows.values.stride(3) != 1) ||
+      is_coded(source, head, first))
+    return false;
+  for_each_placed_token(source, rows, coded_count(source, head), head, first, count, take);
+  return true;
+}
+
+/// Reads keys, or values, from a tile source in whichever way it offers.
+template <class Source, bool Keys>
+struct Side {
+  using T = typename Source::Value;
+
+  ATTN_DETAIL_INLINE static const T* row(const Source& source, Head head, std::int32_t index) {
+    if constexpr (!requires { source.key_row(head, index), source.value_row(head, index); }) {
+      return nullptr;
+    } else {
+      return Keys ? source.key_row(head, index) : source.value_row(head, index);
+    }
+  }
+
+  /// Calls `take(i, row)` for `count` rows from `first`. False if they cannot all be read in place.
+  template <class Take>
+  ATTN_DETAIL_INLINE static bool for_each_row(const Source& source, Head head, std::int32_t first, int count,
+                                              const Take& take) {
+    if constexpr (PlacedSource<Source>) {
+      return for_each_plain_token(source, head, first, count, [&take](int i, const T* key, const T* value) {
+        take(i, Keys ? key : value);
+      });
+    } else {
+      return for_each_asked_row(source, head, first, count, take);
+    }
+  }
+
+  static void copy(const Source& source, Head head, std::int32_t index, int dim, float* to) {
+    if constexpr (CodedSource<Source>) {
+      if (dim > 0 && is_coded(source, head, index)) return decode_row<Keys>(source, head, index, to);
+    }
+    if (const T* const from = row(source, head, index)) return widen(from, 1, dim, to);
+    for (std::int32_t c = 0; c < dim; ++c)
+      to[c] = Keys ? source.key(head, index, c) : source.value(head, index, c);
+  }
+
+ private:
+  template <class Take>
+  ATTN_DETAIL_INLINE static bool for_each_asked_row(const Source& source, Head head, std::int32_t first,
+                                                    int count, const Take& take) {
+    if constexpr (requires { source.key_row_stride(), source.value_row_stride(); }) {
+      if (const std::int64_t stride = Keys ? source.key_row_stride() : source.value_row_stride()) {
+        const T* const start = row(source, head, first);
+        if (start == nullptr) return false;
+        for (int i = 0; i < count; ++i) take(i, start + i * stride);
+        return true;
+      }
+    }
+    for (int i = 0; i < count; ++i) {
+      const T* const at = row(source, head, first + i);
+      if (at == nullptr) return false;
+      take(i, at);
+    }
+    return true;
+  }
+};
+
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu
