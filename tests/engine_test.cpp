@@ -3,7 +3,10 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -52,6 +55,27 @@ TEST_CASE("table [7, 2, 9] puts token 37 in slot 149, in this layer's pages and 
   CHECK(attn::attend(exact, latest, q, pages.over(slots, other)).out(0, 0, 0, 0) == 5);
   check_error_line<attn::ShapeError>([&] { return pages.over(slots.view().slice(0, 0, 9), other); },
                                      {"k is [9, 1, 16, 1]", "[10, 1, 16, 1]"});
+}
+
+TEST_CASE("a selector chooses from pages what a plain ranking of their keys does") {
+  const attn::Reference exact;
+  const engine::PagedBatch in({{1, 30}, {0, 0}, {1, 9}}, {.page_size = 7, .by_head = true, .rotated = true});
+  const engine::Resident<attn::Reference> own{exact, in};
+  const auto kept = attn::select::choose(exact, engine::spec(), own.pages(), attn::select::L2Norm{},
+                                         attn::select::Count{6});
+  for (std::int64_t head = 0; head < in.lengths.size(); ++head) {
+    const auto norm = [&](std::int32_t index) {
+      const float* const key = in.k.data() + (head * in.most + index) * engine::kDim;
+      return std::inner_product(key, key + engine::kDim, key, 0.0);
+    };
+    std::vector<std::int32_t> expected(static_cast<std::size_t>(in.lengths.data()[head]));
+    std::iota(expected.begin(), expected.end(), 0);
+    std::sort(expected.begin(), expected.end(), [&](auto a, auto b) { return norm(a) < norm(b); });
+    expected.resize(std::min<std::size_t>(expected.size(), 6));
+    std::sort(expected.begin(), expected.end());
+    const std::int32_t* const first = kept.indices.data() + head * kept.indices.extent(2);
+    CHECK(std::vector(first, first + kept.counts.data()[head]) == expected);
+  }
 }
 
 TEST_CASE("merge takes over a temporary first part, and leaves a named one as it was") {

@@ -135,6 +135,19 @@ TEST_CASE("pages and packed queries never wait, and measuring their workspace qu
   CHECK(emulator::counters().launches == 0);
   CHECK(emulator::counters().allocations == 0);
 }
+
+TEST_CASE("rows in pages of any size move in asynchronous copies of 16 bytes") {
+  const attn::Cuda cuda = test_backend();
+  const auto copies = [&cuda](std::int32_t keys) {
+    const engine::PagedBatch in({{1, keys}}, {.page_size = 7, .token_major = true, .rotated = true});
+    const engine::Resident<attn::Cuda> own{cuda, in};
+    emulator::reset_counters();
+    attn::attend(cuda, engine::spec(), own.queries(), own.pages());
+    cuda.synchronise();
+    return emulator::counters().async_copies;
+  };
+  CHECK(copies(110) - copies(10) == 100 * engine::kKvHeads * (engine::kDim + engine::kValueDim) / 4);
+}
 #endif
 
 }  // namespace engine_on_device
