@@ -12,6 +12,7 @@
 #include "attn/layer/mla_steps.hpp"
 #include "attn/layer/pool.hpp"
 #include "attn/layer/shared_kv_steps.hpp"
+#include "attn/select/dmc.hpp"
 #include "attn/select/evicting.hpp"
 #include "attn/select/quest.hpp"
 
@@ -89,6 +90,12 @@ class Attention {
     return select::QuestCache(backend_, cache(storage), quest, std::move(budget), schedule.layer);
   }
 
+  /// An empty cache that merges tokens.
+  template <class Storage>
+  auto cache(const Storage& storage, const select::Dmc& dmc) const {
+    return select::DmcCache(cache(storage), dmc);
+  }
+
   /// Attends within `x` alone.
   template <TensorLike X>
   Tensor<T, Space> operator()(const X& x) const {
@@ -128,6 +135,18 @@ class Attention {
     cache.settle(backend_);
     change.commit();
     return y;
+  }
+
+  /// Appends or merges each token of `x`, as its key's channel says, or below as the caller does.
+  template <TensorLike X, class Cache>
+  Tensor<T, Space> operator()(const X& x, select::DmcCache<Cache>& cache) const {
+    return merging_step(x, cache, nullptr);
+  }
+
+  template <TensorLike X, class Cache>
+  Tensor<T, Space> operator()(const X& x, select::DmcCache<Cache>& cache,
+                              const select::DmcDecisions& decisions) const {
+    return merging_step(x, cache, &decisions);
   }
 
   /// The keys and values of another sequence, projected once for any number of calls to `cross`.
@@ -241,6 +260,18 @@ class Attention {
       cache.after_attending(backend_, spec_);
     change.commit();
     return y;
+  }
+
+  template <class X, class Cache>
+  Tensor<T, Space> merging_step(const X& x, Cache& cache, const select::DmcDecisions* decisions) const {
+    auto q = queries(x);
+    Keys made = keys("x", x);
+    View<const T, Space> v;
+    if (made.values.given()) v = detail::by_head(made.values, heads().kv_heads());
+    return cache.step(
+        backend_, spec_, detail::by_head(q, heads().heads()), detail::by_head(made.keys, heads().kv_heads()),
+        v, heads().layout().value_dim, decisions,
+        [&](const auto& policies, const auto& source) { return attend(policies, q, source, {}); });
   }
 
   template <class Source>

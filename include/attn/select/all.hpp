@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attn/select/attention_loss.hpp"
+#include "attn/select/dmc.hpp"
 #include "attn/select/evict.hpp"
 #include "attn/select/evicting.hpp"
 #include "attn/select/expected_attention.hpp"
