@@ -162,6 +162,22 @@ TEST_CASE("Quest's bounds are taken back with their cache, and copies and forks 
   CHECK(max_gap(decoded(forked, 5), decoded(brief, 5)) < 4e-6);
 }
 
+TEST_CASE("Quest's share is one of the whole prompt, and a pyramid gives later layers fewer pages") {
+  const auto layer = random_layer(attn::Cpu{}, grouped(), spec_of());
+  const auto pages_read = [&](const sel::AnyBudget& budget, const sel::Schedule& schedule) {
+    auto cache = layer.cache(Dense{}, sel::Quest{.page = 3, .whole_layers = 0}, budget, schedule);
+    for (const std::int64_t tokens : {12, 24}) layer(text(tokens, 1), cache);
+    return cache.pages().pages_read();
+  };
+  CHECK(pages_read(sel::Share{0.5}, {}) == 2);
+  CHECK(pages_read(sel::Share{0.5}, {.prompt_tokens = 36}) == 6);
+  const sel::Pyramid pyramid{.base = sel::Count{12}, .layers = 2, .steepness = 2};
+  CHECK(pages_read(pyramid, {.layer = 0, .prompt_tokens = 36}) == 6);
+  CHECK(pages_read(pyramid, {.layer = 1, .prompt_tokens = 36}) == 2);
+  check_error_line<ArgumentError>([&] { return pages_read(sel::AdaKv{kBudget}, {}); }, {"Quest", "AdaKv"});
+  check_error_line<ArgumentError>([&] { return pages_read(sel::NoBudget{}, {}); }, {"Quest", "NoBudget"});
+}
+
 TEST_CASE("Quest names settings and caches that it cannot use") {
   const auto layer = random_layer(attn::Cpu{}, grouped(), spec_of());
   check_error_line<ArgumentError>([&] { return layer.cache(Dense{}, sel::Quest{.page = 0}, kBudget); },

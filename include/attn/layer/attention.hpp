@@ -14,7 +14,7 @@
 #include "attn/layer/shared_kv_steps.hpp"
 #include "attn/select/dmc.hpp"
 #include "attn/select/evicting.hpp"
-#include "attn/select/quest.hpp"
+#include "attn/select/quest_cache.hpp"
 
 namespace attn {
 
@@ -75,19 +75,19 @@ class Attention {
   }
 
   /// An empty cache that this layer evicts.
-  template <class Storage, class Scorer, select::Budget Limit>
-  auto cache(const Storage& storage, Scorer scorer, Limit budget,
+  template <class Storage, class Scorer>
+  auto cache(const Storage& storage, Scorer scorer, const select::AnyBudget& budget,
              const select::Schedule& schedule = {}) const {
     auto empty = cache(storage, select::needs_of(scorer));
-    return select::Evicting(std::move(empty), std::move(scorer), std::move(budget), schedule);
+    return select::Evicting(std::move(empty), std::move(scorer), budget, schedule);
   }
 
   /// An empty cache that keeps everything, and of which a decoded token reads the best pages. Of the
-  /// schedule, only `layer` matters.
-  template <class Storage, select::Budget Limit>
-  auto cache(const Storage& storage, select::Quest quest, Limit budget,
+  /// schedule, only `layer` and `prompt_tokens` matter.
+  template <class Storage>
+  auto cache(const Storage& storage, select::Quest quest, const select::AnyBudget& budget,
              const select::Schedule& schedule = {}) const {
-    return select::QuestCache(backend_, cache(storage), quest, std::move(budget), schedule.layer);
+    return select::QuestCache(backend_, cache(storage), quest, budget, schedule);
   }
 
   /// An empty cache that merges tokens.
@@ -128,8 +128,8 @@ class Attention {
     return y;
   }
 
-  template <TensorLike X, class Cache, class Limit>
-  Tensor<T, Space> operator()(const X& x, select::QuestCache<Cache, Limit>& cache) const {
+  template <TensorLike X, class Cache>
+  Tensor<T, Space> operator()(const X& x, select::QuestCache<Cache>& cache) const {
     auto change = cache.transaction();
     auto y = (*this)(x, cache.storage(), cache.pages());
     cache.settle(backend_);

@@ -10,6 +10,7 @@
 #include "attn/select/key_diff.hpp"
 #include "attn/select/l2_norm.hpp"
 #include "attn/select/quest.hpp"
+#include "attn/select/quest_cache.hpp"
 #include "attn/select/random.hpp"
 #include "attn/select/recency.hpp"
 #include "attn/select/snap_kv.hpp"

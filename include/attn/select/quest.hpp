@@ -6,7 +6,6 @@
 
 #include "attn/cache/selection.hpp"
 #include "attn/cache/storage.hpp"
-#include "attn/cache/undo_both.hpp"
 #include "attn/core/rotate_call.hpp"
 #include "attn/ops/attend.hpp"
 #include "attn/select/budget.hpp"
@@ -39,15 +38,19 @@ class QuestPages {
   QuestPages() = default;
 
   /// For a cache that may hold tokens already; a share is one of those. `layer` is its place in a model.
-  template <Backend B, class Cache, Budget Limit>
-  QuestPages(const B& backend, const Cache& cache, const Quest& quest, const Limit& budget,
+  template <Backend B, class Cache>
+  QuestPages(const B& backend, const Cache& cache, const Quest& quest, const AnyBudget& budget,
              std::optional<std::int32_t> layer = {}) {
     if (quest.page < 1 || quest.page >= detail::kPositionLimit || quest.whole_layers < 0) {
       detail::fail<ArgumentError>("select::Quest: page is ", quest.page, " and whole_layers is ",
                                   quest.whole_layers, "; expected a page of 1 to ",
                                   detail::kPositionLimit - 1, " tokens and 0 or more layers");
     }
-    const std::int64_t tokens = Count{budget.tokens(cache.size())}.tokens(cache.size());
+    if (!budget.is_counted() || budget.safeguard()) {
+      detail::fail<ArgumentError>("select::Quest: the budget is ", budget.is_counted() ? "AdaKv" : "NoBudget",
+                                  "; expected a count, a share or a Pyramid");
+    }
+    const std::int64_t tokens = budget.layer_tokens(budget.mean_tokens(cache.size()), layer, 0, cache.size());
     if (layer && *layer < quest.whole_layers) return;
     now_ = {.page = quest.page, .pages_read = (tokens - 1) / quest.page + 1, .bounds = Bounds(quest.page)};
     update(backend, cache);
@@ -199,54 +202,6 @@ class QuestPages {
   }
 
   State now_;
-};
-
-/// A cache that carries its `QuestPages`, so that a layer reads it by Quest. `Attention::cache` makes one.
-template <class Cache, Budget Limit>
-class QuestCache : public Cache {
- public:
-  using Pages = QuestPages<typename Cache::Value, typename Cache::Space>;
-
-  template <Backend B>
-  QuestCache(const B& backend, Cache cache, const Quest& quest, Limit budget,
-             std::optional<std::int32_t> layer)
-      : Cache(std::move(cache)), quest_(quest), budget_(std::move(budget)), layer_(layer) {
-    // What is bound to fail should fail here, not in the middle of a text.
-    static_cast<void>(Pages(backend, storage(), quest_, budget_, layer_));
-  }
-
-  const Pages& pages() const { return pages_; }
-  Pages& pages() { return pages_; }
-
-  CacheBytes bytes() const {
-    CacheBytes all = Cache::bytes();
-    return all += pages_.bytes();
-  }
-
-  auto transaction() { return detail::UndoBoth{Cache::transaction(), pages_.transaction()}; }
-
-  // The rest is for the library's own use.
-
-  Cache& storage() { return *this; }
-
-  /// The layer calls this last. The first call turns a share into a count.
-  template <class B>
-  void settle(const B& backend) {
-    if (pages_.pages_read() == 0 && this->size() > 0)
-      pages_ = Pages(backend, storage(), quest_, budget_, layer_);
-  }
-
-  /// Only a `Batch` calls this, and it would read everything.
-  template <class B, class S>
-  void before_attending(const B& /*backend*/, const S& /*spec*/, std::int64_t /*tokens*/) {
-    static_assert(sizeof(B) == 0, "attn: a Batch cannot be read by Quest; give the layer this cache alone");
-  }
-
- private:
-  Quest quest_;
-  Limit budget_;
-  std::optional<std::int32_t> layer_;
-  Pages pages_;
 };
 
 }  // namespace attn::select
