@@ -82,7 +82,7 @@ Json report_questions(EvictRun& run, const lab::QuestionSweep& sweep, const std:
       lab::Ids(shown.prompt).first(static_cast<std::size_t>(lab::detail::tokens_at_eviction(shown, seen))),
       middle, join(", question ", name_of(seen), " eviction"),
       shown.hiding ? std::optional(shown.hiding->key) : std::nullopt);
-  run.add_file(flags.predictions, to_json_lines(sweep));
+  run.add_file(predictions_path(common, flags), to_json_lines(sweep));
   return run.finish(sweep, title, settings);
 }
 
@@ -93,9 +93,12 @@ Json evict_on_passkeys(EvictRun& run, const std::string& text, const CommonFlags
   const lab::PasskeyTask keys{
       flags.lengths.empty() ? std::vector{flags.context} : without_repeats(flags.lengths),
       without_repeats(flags.depths), flags.samples, flags.digits, flags.seed};
-  const auto sweep =
-      lab::sweep_questions(run.contest(), lab::passkey_questions(chat, tokenizer, text, keys), &tokenizer,
-                           question_task(flags, keys.reply_tokens()), run.options());
+  const lab::QuestionTask task = question_task(flags, keys.reply_tokens());
+  // Before prompts of that length are written.
+  for (const std::int64_t length : keys.lengths)
+    lab::detail::check_prompt_length(run.contest(), length, task);
+  const auto sweep = lab::sweep_questions(run.contest(), lab::passkey_questions(chat, tokenizer, text, keys),
+                                          &tokenizer, task, run.options());
   if (std::any_of(sweep.rows.begin(), sweep.rows.end(), [](const lab::QuestionRow& row) {
         return row.method == lab::kFullCache && row.exact_match.mean < 1;
       })) {
@@ -136,16 +139,6 @@ Json evict_on_data(EvictRun& run, const std::vector<lab::Example>& examples, con
   return report_questions(run, sweep, std::filesystem::path(*flags.data).filename(), settings, common, flags);
 }
 
-/// Answers that no flag would save go to a new file in the working folder.
-EvictFlags with_predictions_saved(EvictFlags flags, const CommonFlags& common) {
-  if (!flags.data || flags.predictions || flags.json_file || common.json) return flags;
-  flags.predictions = "predictions.jsonl";
-  for (int number = 2; lab::detail::entry_exists(*flags.predictions); ++number) {
-    flags.predictions = join("predictions-", number, ".jsonl");
-  }
-  return flags;
-}
-
 }  // namespace
 
 Json report_demo_eviction(const std::string& model_name, const std::filesystem::path& folder,
@@ -155,8 +148,7 @@ Json report_demo_eviction(const std::string& model_name, const std::filesystem::
   return evict_on_text(run, text, common, flags, lab::detail::quality_table);
 }
 
-void run_evict(const CommonFlags& common, const EvictFlags& given) {
-  const EvictFlags flags = with_predictions_saved(given, common);
+void run_evict(const CommonFlags& common, const EvictFlags& flags) {
   check_backend(common);
   check_evict_outputs(common, flags);
   const auto examples = flags.data ? lab::read_examples(*flags.data) : std::vector<lab::Example>();

@@ -59,12 +59,22 @@ inline std::vector<std::string> methods_and_controls(const EvictFlags& flags) {
   return without_repeats(names);
 }
 
+/// A user's answers that no flag would save go to a new file in the working folder.
+inline std::optional<std::string> predictions_path(const CommonFlags& common, const EvictFlags& flags) {
+  if (!flags.data || flags.predictions || flags.json_file || common.json) return flags.predictions;
+  std::string path = "predictions.jsonl";
+  for (int number = 2; attn::lab::detail::entry_exists(path); ++number) {
+    path = attn::detail::join("predictions-", number, ".jsonl");
+  }
+  return path;
+}
+
 inline void check_evict_outputs(const CommonFlags& common, const EvictFlags& flags) {
   check_outputs({{"--csv", flags.outputs.csv},
                  {"--svg", flags.outputs.svg},
                  {"--kept-svg", flags.kept_svg},
                  {"--json-file", flags.json_file},
-                 {"--predictions", flags.predictions},
+                 {"--predictions", predictions_path(common, flags)},
                  {"--resume", flags.resume}},
                 {{"--text", common.text}, {"--data", flags.data}});
 }

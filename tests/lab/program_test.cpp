@@ -113,7 +113,7 @@ TEST_CASE("evict writes all its files, and resumes from a torn file unless the m
   std::string weights = slurp(at("model/model.safetensors"));
   weights[weights.size() - 2] ^= 1;
   folder.write("model/model.safetensors", weights);
-  check_fails(sweep, 1, "its \"model\" is");
+  check_fails(sweep, 1, "under \"model\"");
 }
 
 TEST_CASE("evict answers the user's questions as generate does, and saves every prediction") {
@@ -279,6 +279,7 @@ TEST_CASE("mask and base-bound say which flag is wrong") {
 
 TEST_CASE("usage errors exit with 2 and other errors with 1, each with one line") {
   check_fails({"evict", "--methods", "h20"}, 2, "h2o, snapkv, l2");
+  check_fails({"evict", "--model", model(), "--task", "passkey", "--lengths", "999999999"}, 1, "at most 512");
   check_fails({"evict", "--depths", "0.5"}, 2, "--task passkey");
   check_fails({"evict", "--keep", "0.2,1.5"}, 2, "1.5");
   check_fails({"perplexity", "--context", "-3"}, 2, "--context");

@@ -213,7 +213,7 @@ TEST_CASE("a resume file of another sweep, or a damaged one, is refused and left
   };
   lab::SweepOptions other = same;
   other.seed = 8;
-  refuses(lines + "{\"torn", coin_contest(), coin_text(), other, "\"seed\" is 7, and this one's is 8");
+  refuses(lines + "{\"torn", coin_contest(), coin_text(), other, "\"seed\" it has 7 where this one has 8");
   other = same;
   other.resume->model = "die";
   refuses(lines, coin_contest(), coin_text(), other, "\"model\"");
@@ -222,7 +222,7 @@ TEST_CASE("a resume file of another sweep, or a damaged one, is refused and left
   refuses(lines, coin_contest(), text, same, "\"text_digest\"");
   refuses(lines,
           coin_contest({{"good", {{"window", std::int64_t{5}}}}, {.name = "recency", .is_control = true}}),
-          coin_text(), same, "\"methods\"");
+          coin_text(), same, R"({"window":4}} where this one has)");
   using lab::detail::replace_all;
   refuses(replace_all(lines, "\"version\":1", "\"version\":2"), coin_contest(), coin_text(), same,
           "version 2");
@@ -231,7 +231,7 @@ TEST_CASE("a resume file of another sweep, or a damaged one, is refused and left
   refuses("my only copy", coin_contest(), coin_text(), same, "not a sweep's resume file");
 
   lab::detail::Trials trials;
-  const lab::detail::ResumeFile busy(folder.write("resume", ""), {}, trials);
+  const lab::detail::ResumeFile busy(folder.write("resume", ""), json::object(), trials);
   refuses(bytes_of(file), coin_contest(), coin_text(), same, "in use by another sweep");
 }
 
@@ -240,8 +240,8 @@ TEST_CASE("a resume file keeps every bit of a number, finite or not") {
   const double inf = std::numeric_limits<double>::infinity();
   const lab::detail::Trial trial{{{"a", 0.1 + 0.2}, {"b", inf}, {"c", -inf}, {"d", -std::nan("")}}, {3, 1}};
   lab::detail::Trials trials;
-  lab::detail::ResumeFile(folder.path() / "resume", {}, trials).add("one", trial);
-  const lab::detail::ResumeFile again(folder.path() / "resume", {}, trials);
+  lab::detail::ResumeFile(folder.path() / "resume", json::object(), trials).add("one", trial);
+  const lab::detail::ResumeFile again(folder.path() / "resume", json::object(), trials);
   CHECK(std::isnan(trials["one"].numbers.extract("d").mapped()));
   CHECK(trials["one"].numbers == std::map<std::string, double>{{"a", 0.1 + 0.2}, {"b", inf}, {"c", -inf}});
   CHECK(trials["one"].ids == trial.ids);

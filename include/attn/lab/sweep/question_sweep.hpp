@@ -75,15 +75,8 @@ inline Json settings_of(const QuestionSweep& sweep) {
                               sweep.methods, sweep.options);
 }
 
-inline void check_question(const Contest& contest, const Question& question, const QuestionTask& task,
-                           const Tokenizer* tokenizer) {
-  const std::int64_t tokens = std::ssize(question.prompt);
+inline void check_prompt_length(const Contest& contest, std::int64_t tokens, const QuestionTask& task) {
   const std::int64_t limit = task.max_length.value_or(contest.config().max_positions);
-  if (tokens < 2 || question.context_tokens < 1 || question.answers.empty()) {
-    fail<ArgumentError>("the prompt has ", tokens, " tokens, ", question.context_tokens,
-                        " of them context, and ", question.answers.size(),
-                        " answers; expected at least 2, 1 and 1");
-  }
   if (task.max_tokens > limit - tokens) {
     fail<ArgumentError>("the prompt has ", tokens, " tokens and the reply up to ", task.max_tokens,
                         "; expected at most ", limit,
@@ -91,6 +84,17 @@ inline void check_question(const Contest& contest, const Question& question, con
                         "the max length");
   }
   contest.check_length(tokens + task.max_tokens - 1);
+}
+
+inline void check_question(const Contest& contest, const Question& question, const QuestionTask& task,
+                           const Tokenizer* tokenizer) {
+  const std::int64_t tokens = std::ssize(question.prompt);
+  if (tokens < 2 || question.context_tokens < 1 || question.answers.empty()) {
+    fail<ArgumentError>("the prompt has ", tokens, " tokens, ", question.context_tokens,
+                        " of them context, and ", question.answers.size(),
+                        " answers; expected at least 2, 1 and 1");
+  }
+  check_prompt_length(contest, tokens, task);
   contest.check_ids(question.prompt);
   if (tokenizer == nullptr && !question.answers_are_ids) {
     fail<ArgumentError>("the answers are text, but the model has no tokenizer; expected lists of token ids");

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <cstdint>
@@ -49,15 +50,12 @@ class ResumeFile {
     if (!text.starts_with(opening) && !opening.starts_with(text)) {
       fail_file(path_, "is not a sweep's resume file; expected one, or a name that is free");
     }
-    const std::string header =
-        json_line({{"format", kFormat}, {"version", kVersion}, {"settings", settings}});
     const std::size_t whole = text.rfind('\n') + 1;
     for_each_json_line(std::string_view(text).substr(0, whole), path_, [&](const JsonLine& line) {
-      line.number == 1 ? check_header(line.value, nlohmann::json::parse(header)["settings"])
-                       : read(line, trials);
+      line.number == 1 ? check_header(line.value, settings) : read(line, trials);
     });
     if (::ftruncate(file_.get(), static_cast<off_t>(whole)) != 0) fail_to_write();
-    if (whole == 0) write(header);
+    if (whole == 0) write(json_line({{"format", kFormat}, {"version", kVersion}, {"settings", settings}}));
   }
 
   void add(const std::string& name, const Trial& trial) const {
@@ -69,27 +67,33 @@ class ResumeFile {
   }
 
  private:
-  void check_header(const nlohmann::json& header, const nlohmann::json& settings) const {
+  void check_header(const nlohmann::json& header, const Json& settings) const {
     const nlohmann::json version = header.value("version", nlohmann::json());
     if (version != kVersion) {
       fail_file(path_, "has version ", printable(version.dump()), " of the resume format; expected ",
                 kVersion);
     }
     const nlohmann::json stored = header.value("settings", nlohmann::json());
-    if (stored == settings) return;
-    std::string name = "settings";
-    nlohmann::json there = stored;
-    nlohmann::json here = settings;
+    if (!stored.is_object()) fail_file(path_, "is damaged: its first line has no \"settings\"");
     for (const auto& setting : settings.items()) {
-      if (!stored.is_object() || stored.value(setting.key(), nlohmann::json()) == setting.value()) continue;
-      name = setting.key();
-      there = stored.value(name, nlohmann::json());
-      here = setting.value();
-      break;
+      check_setting(setting.key(), stored.value(setting.key(), nlohmann::json()),
+                    nlohmann::json::parse(json_line(setting.value())));
     }
-    fail_file(path_, "belongs to another sweep: its \"", name, "\" is ", printable(there.dump(), 400),
-              ", and this one's is ", printable(here.dump(), 400),
-              "; repeat that sweep, or name another file");
+  }
+
+  void check_setting(const std::string& name, const nlohmann::json& stored,
+                     const nlohmann::json& wanted) const {
+    if (stored == wanted) return;
+    std::string there = stored.dump();
+    std::string here = wanted.dump();
+    if (stored.is_array() && wanted.is_array()) {  // a list of methods is too long for a message
+      const auto [old_item, new_item] =
+          std::mismatch(stored.begin(), stored.end(), wanted.begin(), wanted.end());
+      there = old_item == stored.end() ? "nothing more" : old_item->dump();
+      here = new_item == wanted.end() ? "nothing more" : new_item->dump();
+    }
+    fail_file(path_, "belongs to another sweep: under \"", name, "\" it has ", printable(there, 200),
+              " where this one has ", printable(here, 200), "; repeat that sweep, or name another file");
   }
 
   static double read_number(const nlohmann::json& number) {

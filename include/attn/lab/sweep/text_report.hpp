@@ -47,7 +47,7 @@ inline std::string quality_table(const TextSweep& sweep) {
 
 inline std::string cost_table(const TextSweep& sweep) {
   const Cells header = {"cache MiB", "attention loss", "ALR", "eviction ms", "decode tokens/s"};
-  const std::string table = table_of(sweep.rows, header, [](const TextRow& row) {
+  std::string table = table_of(sweep.rows, header, [](const TextRow& row) {
     return Cells{cell(mebibytes(row.cache), 2), cell(attention_part(row, &AttentionLoss::loss), 4),
                  cell(attention_part(row, &AttentionLoss::alr), 2), cell(row.eviction_seconds, 1, 1000),
                  cell(tokens_per_second(row), 1)};
