@@ -108,6 +108,23 @@ TEST_CASE("log_sum_exp neither overflows nor underflows") {
   CHECK(std::isnan(log_sum_exp(Logits{-kInf, kNan})));
 }
 
+TEST_CASE("log_sum_exp and KL of a long row are those of a plain sum in long double") {
+  Logits p(1003);
+  Logits q(p.size());
+  long double p_sum = 0;
+  long double q_sum = 0;
+  long double weighted = 0;
+  for (std::size_t i = 0; i < p.size(); ++i) {
+    p[i] = 20 * std::sin(static_cast<float>(i));
+    q[i] = p[i] + std::cos(static_cast<float>(i * i));
+    p_sum += expl(p[i]);
+    q_sum += expl(q[i]);
+    weighted += expl(p[i]) * (static_cast<long double>(p[i]) - q[i]);
+  }
+  CHECK(std::abs(log_sum_exp(p) - logl(p_sum)) < 1e-14);
+  CHECK(std::abs(kl_divergence(p, q) - (weighted / p_sum + logl(q_sum / p_sum))) < 1e-8);
+}
+
 TEST_CASE("KL between a fair coin and a 9:1 coin, in each direction") {
   const Logits biased = {std::log(9.0F), 0};
   CHECK(kl_divergence(Logits{7, 7}, biased) == doctest::Approx(0.5108256).epsilon(1e-6));  // ln(5/3)

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <numeric>
 #include <span>
 #include <vector>
 
 #include "attn/core/error.hpp"
 #include "attn/core/random.hpp"
+#include "attn/lab/softmax.hpp"
 
 namespace attn::lab {
 
@@ -75,60 +75,6 @@ inline Interval wilson_interval(std::int64_t passes, std::int64_t trials) {
   const double reach = std::sqrt(pull * (rate * (1 - rate) + pull / 4)) / (1 + pull);
   return {rate, passes == 0 ? 0 : centre - reach, passes == trials ? 1 : centre + reach};
 }
-
-namespace detail {
-
-/// Softmax's denominator. Its two parts stay apart, since a large `peak` would round `log_sum` away.
-struct LogNormaliser {
-  double peak = -std::numeric_limits<double>::infinity();
-  double log_sum = 0;
-
-  explicit LogNormaliser(std::span<const float> logits) {
-    for (const double logit : logits) {
-      if (logit > peak || std::isnan(logit)) peak = logit;
-    }
-    if (!std::isfinite(peak)) return;
-    double sum = 0;
-    for (const double logit : logits) sum += std::exp(logit - peak);
-    log_sum = std::log(sum);
-  }
-
-  double log_probability(double logit) const { return (logit - peak) - log_sum; }
-};
-
-/// The softmax of a borrowed row of logits, worked out once for comparison with many others.
-class Softmax {
- public:
-  explicit Softmax(std::span<const float> logits) : logits_(logits), normaliser_(logits) {
-    weights_.reserve(logits.size());
-    for (const double logit : logits) {
-      weights_.push_back(static_cast<float>(std::exp(normaliser_.log_probability(logit))));
-    }
-  }
-
-  /// KL(this || q), for a row as long as this one.
-  double divergence(std::span<const float> q_logits, const LogNormaliser& q) const {
-    if (!std::isfinite(normaliser_.peak) || !std::isfinite(q.peak)) {
-      return std::numeric_limits<double>::quiet_NaN();
-    }
-    double sum = 0;
-    for (std::size_t i = 0; i < logits_.size(); ++i) {
-      const double log_p = normaliser_.log_probability(logits_[i]);
-      const double log_q = q.log_probability(q_logits[i]);
-      if (std::isinf(log_p)) continue;
-      if (std::isinf(log_q)) return std::numeric_limits<double>::infinity();
-      sum += weights_[i] * (log_p - log_q);
-    }
-    return std::max(sum, 0.0);
-  }
-
- private:
-  std::span<const float> logits_;
-  LogNormaliser normaliser_;
-  std::vector<float> weights_;
-};
-
-}  // namespace detail
 
 /// log(sum(exp(logits))), without overflow. No logits give minus infinity.
 inline double log_sum_exp(std::span<const float> logits) {

@@ -112,7 +112,6 @@ class TextSample {
     truth_ = prefilled_->full()->read(continuation());
     for (std::int64_t row = 0; row < truth_.extent(0); ++row) {
       softmaxes_.emplace_back(logit_row(truth_, row));
-      likeliest_.push_back(likeliest(logit_row(truth_, row)));
     }
   }
 
@@ -152,7 +151,7 @@ class TextSample {
       const auto predicted = logit_row(logits, static_cast<std::int64_t>(row));
       const LogNormaliser normaliser(predicted);
       kl += softmaxes_[row].divergence(predicted, normaliser);
-      agreed += likeliest(predicted) == likeliest_[row] ? 1 : 0;
+      agreed += normaliser.likeliest == softmaxes_[row].likeliest() ? 1 : 0;
       if (row + 1 < ids.size())
         loss -= normaliser.log_probability(predicted[static_cast<std::size_t>(ids[row + 1])]);
     }
@@ -175,7 +174,6 @@ class TextSample {
   double prefill_seconds_ = 0;
   Tensor<float> truth_;
   std::vector<Softmax> softmaxes_;
-  std::vector<std::int32_t> likeliest_;
 };
 
 inline TextRow text_row(SweepRow shared, const std::vector<Trial>& trials, std::uint64_t seed) {
