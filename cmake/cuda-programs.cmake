@@ -28,16 +28,22 @@ if(ATTN_BUILD_CUDA)
 endif()
 
 # attn_emulate_sources(<out_var> files.cu...)
-# Gives a .cpp file that includes each, for a target that links attn-emulator. `make lint` reads these too.
+# Gives a .cpp file that includes each, for a target that links attn-emulator.
 function(attn_emulate_sources out_var)
   set(wrappers "")
   foreach(source IN LISTS ARGN)
     cmake_path(ABSOLUTE_PATH source NORMALIZE)
-    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}" OUTPUT_VARIABLE name)
-    set(wrapper "${PROJECT_BINARY_DIR}/emulated/${name}.cpp")
-    file(CONFIGURE OUTPUT "${wrapper}" @ONLY
-         CONTENT "#include \"@source@\"  // NOLINT(bugprone-suspicious-include)\n")
+    cmake_path(GET source FILENAME name)
+    set(wrapper "${CMAKE_CURRENT_BINARY_DIR}/emulated/${name}.cpp")
+    attn_join_sources("${wrapper}" "${source}")
     list(APPEND wrappers "${wrapper}")
   endforeach()
   set(${out_var} "${wrappers}" PARENT_SCOPE)
+endfunction()
+
+# Unless the build is for one GPU, these targets stop at PTX, which the driver compiles at the start.
+function(attn_stop_at_ptx)
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "^([0-9]+)[^;]*;")
+    set_target_properties(${ARGN} PROPERTIES CUDA_ARCHITECTURES ${CMAKE_MATCH_1}-virtual)
+  endif()
 endfunction()

@@ -30,13 +30,14 @@ def flags_by_source(build: Path) -> dict[Path, tuple[str, ...]]:
     """The first C++ command of each source, without what differs between files and means nothing here."""
     found: dict[Path, tuple[str, ...]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
-        if source.suffix != ".cpp":
+        source = Path(entry["file"]).resolve()
+        if source.suffix not in (".cpp", ".cxx"):
             continue
-        if source.name.endswith(".cu.cpp"):
-            source = Path(source.read_text().split('"')[1])
         command = re.sub(IRRELEVANT_FLAGS, "", entry["command"])
-        found.setdefault(source.resolve(), tuple(shlex.split(command)[1:]))
+        # What the build generates only includes the sources.
+        joined = re.findall(r'^#include "(/.*)"', source.read_text(), re.MULTILINE)
+        for part in joined if source.is_relative_to(build) else [source]:
+            found.setdefault(Path(part).resolve(), tuple(shlex.split(command)[1:]))
     return found
 
 

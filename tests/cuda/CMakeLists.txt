@@ -1,14 +1,14 @@
 # The conformance suite and the *_test.cu files run twice: against the emulator, and through nvcc where there is a GPU.
 
-file(GLOB device_tests CONFIGURE_DEPENDS *_test.cu)
-list(APPEND device_tests ../conformance/matrix/on_cuda.cu)
-file(GLOB emulator_tests CONFIGURE_DEPENDS emulated/*_test.cpp)
-
-attn_emulate_sources(sources subject.cu main.cu ${device_tests})
-attn_add_test_program(attn-emulated-tests SOURCES ${sources} ${emulator_tests}
+file(GLOB cases CONFIGURE_DEPENDS *_test.cu)
+file(GLOB emulator_cases CONFIGURE_DEPENDS emulated/*_test.cpp)
+attn_join_sources("${CMAKE_CURRENT_BINARY_DIR}/emulator_cases.cpp" ${cases} ${emulator_cases})
+attn_emulate_sources(sources subject.cu ../conformance/matrix/on_cuda.cu main.cu)
+attn_add_test_program(attn-emulated-tests SOURCES ${sources} "${CMAKE_CURRENT_BINARY_DIR}/emulator_cases.cpp"
   LIBRARIES attn-emulator attn-conformance attn-matrix doctest::doctest)
 target_compile_options(attn-emulated-tests PRIVATE -O1)
 add_test(NAME emulated COMMAND attn-emulated-tests)
+set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/emulated/main.cu.cpp" PROPERTIES COMPILE_OPTIONS -O0)
 attn_set_test_cost(60 emulated)
 foreach(order IN ITEMS forward reverse)
   add_test(NAME emulated-${order} COMMAND attn-emulated-tests --test-suite-exclude=long)
@@ -38,15 +38,13 @@ endif()
 if(ATTN_BUILD_CUDA)
   # The host code of these files only launches kernels and checks small results. Device code is still optimised.
   string(REPLACE -O2 -O0 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
-  attn_add_suite(attn-gpu-cases subject.cu ${device_tests})
+  attn_join_sources("${CMAKE_CURRENT_BINARY_DIR}/cases.cu" ${cases})
+  attn_add_suite(attn-gpu-cases "${CMAKE_CURRENT_BINARY_DIR}/cases.cu" subject.cu ../conformance/matrix/on_cuda.cu)
   target_link_libraries(attn-gpu-cases PRIVATE attn::cuda)
   # The optimised objects come first, as in attn-kernel-tests.
   attn_add_test_program(attn-gpu-tests SOURCES main.cu
     LIBRARIES attn-conformance attn-matrix attn-gpu-cases doctest::doctest)
-  # These are many kernels. Unless the build is for one GPU they stop at PTX, which the driver compiles at the start.
-  if(CMAKE_CUDA_ARCHITECTURES MATCHES "^([0-9]+)[^;]*;")
-    set_target_properties(attn-gpu-tests attn-gpu-cases PROPERTIES CUDA_ARCHITECTURES ${CMAKE_MATCH_1}-virtual)
-  endif()
+  attn_stop_at_ptx(attn-gpu-tests attn-gpu-cases)
   add_test(NAME gpu COMMAND attn-gpu-tests)
   set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -3,7 +3,7 @@
 
 #include <cstdio>
 
-#include "attn/cuda.hpp"
+#include "attn/cuda/cuda.hpp"
 
 int main(int argc, char** argv) {
   constexpr int kSkipped = 77;
