@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <new>
 
@@ -15,12 +16,27 @@
 namespace {
 
 std::atomic<std::int64_t> allocated_bytes = 0;
+std::atomic<std::int64_t> held_bytes = 0;
 
-void* counted(std::size_t bytes, std::size_t alignment) {
+/// Each block's size is kept this far before it, which suits any alignment that is asked for.
+constexpr std::size_t kHeader = 256;
+
+void* counted(std::size_t bytes) {
   allocated_bytes += static_cast<std::int64_t>(bytes);
-  void* const memory = std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
+  held_bytes += static_cast<std::int64_t>(bytes);
+  auto* const block = static_cast<char*>(std::aligned_alloc(kHeader, (bytes / kHeader + 2) * kHeader));
+  if (block == nullptr) throw std::bad_alloc();
+  std::memcpy(block, &bytes, sizeof(bytes));
+  return block + kHeader;
+}
+
+void release(void* memory) {
+  if (memory == nullptr) return;
+  char* const block = static_cast<char*>(memory) - kHeader;
+  std::size_t bytes = 0;
+  std::memcpy(&bytes, block, sizeof(bytes));
+  held_bytes -= static_cast<std::int64_t>(bytes);
+  std::free(block);
 }
 
 template <class Work>
@@ -37,14 +53,18 @@ auto windowed_rope() {
 }  // namespace
 
 // Out of line, or GCC pairs a caller's new with the free inside delete, and warns.
-[[gnu::noinline]] void* operator new(std::size_t bytes) { return counted(bytes, alignof(std::max_align_t)); }
-[[gnu::noinline]] void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  return counted(bytes, static_cast<std::size_t>(alignment));
+[[gnu::noinline]] void* operator new(std::size_t bytes) { return counted(bytes); }
+[[gnu::noinline]] void* operator new(std::size_t bytes, std::align_val_t /*alignment*/) {
+  return counted(bytes);
 }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept { release(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { release(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/,
+                                       std::align_val_t /*alignment*/) noexcept {
+  release(memory);
+}
 [[gnu::noinline]] void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
-  std::free(memory);
+  release(memory);
 }
 
 TEST_CASE_TEMPLATE("at 65,536 tokens, working memory beyond results and a rotated K is under 32 MiB", T,
@@ -85,5 +105,51 @@ TEST_CASE("with the caller's outputs, workspace and pool, a call allocates nothi
           }) == 0);
     CHECK(bytes_allocated_by([&] { CHECK(same_bits(out, attn::attend(cpu, spec, q, k, k).out)); }) > 0);
     CHECK(same_bits(mass, attn::key_mass(cpu, spec, q, k, lse)));
+  }
+}
+
+TEST_CASE("nor does a call with packed queries on an engine's pages, or measuring it") {
+  const attn::Cpu cpu{.threads = 1};
+  const auto spec = windowed_rope();
+  const auto pool = noise({4, 2, 16, 128}, 1);
+  const auto table = tensor<std::int32_t>({3, 2}, {3, 0, -1, -1, 1, 2});
+  const auto lengths = tensor<std::int32_t>({3}, {17, 0, 32});
+  const auto starts = tensor<std::int32_t>({4}, {0, 1, 1, 31});
+  const auto rows = noise({31, 4, 128}, 2);
+  const attn::Pages pages(cpu, pool, pool, {.table = table, .lengths = lengths});
+  const attn::PackedQueries q{rows, starts};
+  attn::Tensor<float> out(rows.shape());
+  attn::Tensor<float> lse({31, 4});
+  attn::Tensor<float> mass({3, 2, 32});
+  std::int64_t bytes = 0;
+  CHECK(bytes_allocated_by([&] { bytes = attn::workspace_bytes(cpu, spec, q, pages); }) == 0);
+  attn::Tensor<std::byte> memory({bytes});
+  CHECK(bytes_allocated_by([&] {
+          attn::attend_into(cpu, spec, q, pages.over(pool, pool), {out, lse}, {.workspace = memory});
+          attn::key_mass_into(cpu, spec, q, pages, lse, mass, {.workspace = memory});
+        }) == 0);
+  CHECK(same_bits(out, attn::attend(cpu, spec, q, pages).out));
+}
+
+TEST_CASE_TEMPLATE("keeping 20% leaves at most 22% of the memory, with ragged heads too", Storage,
+                   attn::cache::Dense, attn::cache::Paged) {
+  namespace select = attn::select;
+  const attn::Cpu cpu{.threads = 1};
+  const auto rows = noise({1, 8, 4096, 64}, 1);
+  const auto by_head = [](const auto& token) { return token.value(0) + static_cast<float>(token.kv_head()); };
+  for (const bool is_ragged : {false, true}) {
+    const std::int64_t before = held_bytes;
+    auto cache = attn::make_cache<float>(Storage{});
+    cache.append(cpu, attn::spec(), rows, rows);
+    const std::int64_t full = held_bytes - before;
+    const select::AnyBudget fifth = select::Share{0.2};
+    select::evict(cpu, attn::spec(), cache, by_head, is_ragged ? select::AdaKv{fifth} : fifth);
+    const std::int64_t kept = held_bytes - before;
+    CHECK(cache.is_ragged() == is_ragged);
+    CHECK(100 * kept <= 22 * full);
+    MESSAGE("held ", 100.0 * static_cast<double>(kept) / static_cast<double>(full), "%");
+    // bytes() leaves out only the objects that own the memory.
+    CHECK(kept >= cache.bytes().total());
+    CHECK(kept <= cache.bytes().total() + 4096);
   }
 }

@@ -27,6 +27,22 @@ struct ValuesInKeys {
   std::int64_t dim = 0;
 };
 
+namespace detail {
+
+// These are concepts because nvcc takes a requirement that calls a member of the enclosing class for false.
+
+template <class Rows>
+concept MakesSource = requires(const Rows& rows, HeldTokens<typename Rows::Space> held) {
+  rows.source(held);
+};
+
+template <class Rows, class B>
+concept Flushes = requires(Rows& rows, const B& backend, HeldTokens<typename Rows::Space> held) {
+  rows.flush(backend, held);
+};
+
+}  // namespace detail
+
 /// The keys and values of one layer, per KV head and in time order, with their text positions. `Rows` is the
 /// storage, for the library's own use: name a cache as `DenseCache` and the like, or call `make_cache`.
 ///
@@ -114,7 +130,7 @@ class KvCache {
   }
 
   auto source() const {
-    if constexpr (requires { now_.rows.source(held()); }) {
+    if constexpr (detail::MakesSource<Rows>) {
       return now_.rows.source(held());
     } else {
       const auto tokens = held();
@@ -408,7 +424,7 @@ class KvCache {
         if (left.indices.given()) cut(backend, left.indices.view(), left.counts, false);
       }
     }
-    if constexpr (requires { now_.rows.flush(backend, held()); }) now_.rows.flush(backend, held());
+    if constexpr (detail::Flushes<Rows, B>) now_.rows.flush(backend, held());
   }
 
   template <class B>
