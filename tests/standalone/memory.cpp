@@ -147,7 +147,6 @@ TEST_CASE_TEMPLATE("keeping 20% leaves at most 22% of the memory, with ragged he
     const std::int64_t kept = held_bytes - before;
     CHECK(cache.is_ragged() == is_ragged);
     CHECK(100 * kept <= 22 * full);
-    MESSAGE("held ", 100.0 * static_cast<double>(kept) / static_cast<double>(full), "%");
     // bytes() leaves out only the objects that own the memory.
     CHECK(kept >= cache.bytes().total());
     CHECK(kept <= cache.bytes().total() + 4096);

@@ -1,12 +1,10 @@
-#pragma once
-
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <attn/cuda.hpp>
 #include <cmath>
 #include <cstdint>
 #include <vector>
+#include "attn/cuda.hpp"
 
 #include "cuda/test_stream.hpp"
 #include "support/engine.hpp"

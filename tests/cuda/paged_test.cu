@@ -1,11 +1,9 @@
-#pragma once
-
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <attn/cuda.hpp>
 #include <cstdint>
 #include <optional>
+#include "attn/cuda.hpp"
 
 #include "cuda/small_layer.hpp"
 #include "cuda/test_stream.hpp"
