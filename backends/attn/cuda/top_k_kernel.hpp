@@ -33,14 +33,13 @@ struct TopKKernel {
       const bool tied = real && !sure && sort_key(own) == cut.key;
       const Tally earlier = count(sure, tied, reports && std::isnan(own), before);
       if (before.nans > 0) {
-        if (std::isnan(own) && earlier.nans == 0)
-          ranking.verdicts[simt::block()].nan_after = static_cast<int>(token + 1);
+        if (std::isnan(own) && earlier.nans == 0) ranking.report(simt::block(), static_cast<int>(-1 - token));
         return;
       }
       if (sure || (tied && earlier.tied >= cut.dropped_ties))
         ranking.keep(simt::block(), earlier.kept(cut), static_cast<std::int32_t>(token));
     }
-    if (reports && simt::thread() == 0) ranking.verdicts[simt::block()].kept = before.kept(cut);
+    if (simt::thread() == 0) ranking.report(simt::block(), before.kept(cut));
   }
 
  private:

@@ -48,12 +48,6 @@ struct Quota {
   ATTN_HD Cut first_cut() const { return is_counted() ? Cut{0, held - kept} : Cut{sort_key(0), held}; }
 };
 
-/// What the host needs to know of one head's ranking. It starts as zeros.
-struct Verdict {
-  std::int32_t nan_after;  ///< one past the index of the first NaN, at which the head's ranking stops
-  std::int32_t kept;
-};
-
 /// A checked top-k of each head. Each of the results may be null.
 template <class Space>
 struct Ranking {
@@ -62,13 +56,20 @@ struct Ranking {
   const Quota* quotas = nullptr;    ///< if given, one for each head, in place of `each`
   std::int32_t* indices = nullptr;  ///< [heads, room]: the survivors, rising
   std::int64_t room = 0;
-  float* marks = nullptr;       ///< [heads, tokens]: survivors get 1
-  Verdict* verdicts = nullptr;  ///< without them NaN is no error, and a positive one outranks every number
+  float* marks = nullptr;  ///< [heads, tokens]: survivors get 1
+
+  /// For each head, how many it keeps, or -1 - the index of its first NaN, which no later ranking overwrites.
+  /// They start at 0. Without them NaN is no error, and a positive one outranks every number.
+  std::int32_t* verdicts = nullptr;
 
   ATTN_HD std::int64_t heads() const { return scores.extent(0) * scores.extent(1); }
   ATTN_HD Quota quota(std::int64_t head) const { return quotas != nullptr ? quotas[head] : each; }
   ATTN_HD const float* row(std::int64_t head) const {
     return scores.at(head / scores.extent(1), head % scores.extent(1));
+  }
+
+  ATTN_HD void report(std::int64_t head, std::int32_t verdict) const {
+    if (verdicts != nullptr && verdicts[head] >= 0) verdicts[head] = verdict;
   }
 
   ATTN_HD void keep(std::int64_t head, std::int32_t place, std::int32_t token) const {

@@ -44,15 +44,12 @@ struct RankHead {
     Cut cut = find_cut(row, stride, quota);
     std::int32_t kept = 0;
     for (std::int32_t i = 0; i < quota.held; ++i) {
-      if (ranking.verdicts != nullptr && std::isnan(row[i * stride])) {
-        ranking.verdicts[head].nan_after = i + 1;
-        return;
-      }
+      if (ranking.verdicts != nullptr && std::isnan(row[i * stride])) return ranking.report(head, -1 - i);
       const std::uint32_t key = sort_key(row[i * stride]);
       if (quota.protects(i) || key > cut.key || (key == cut.key && cut.dropped_ties-- <= 0))
         ranking.keep(head, kept++, i);
     }
-    if (ranking.verdicts != nullptr) ranking.verdicts[head].kept = kept;
+    ranking.report(head, kept);
   }
 };
 
@@ -98,34 +95,26 @@ inline std::int64_t room_for(const Quotas& quotas) {
 /// Ranks, and waits. `verdicts` has one for each head, and may hold an earlier ranking's NaNs.
 template <class B, class Space>
 Selection<Space> survivors(const char* operation, const B& backend, View<const float, Space> scores,
-                           const Quotas& quotas, Tensor<Verdict, Space> verdicts) {
+                           const Quotas& quotas, Tensor<std::int32_t, Space> verdicts) {
   const std::int64_t heads = scores.extent(1);
   const std::int64_t room = room_for(quotas);
-  Selection<Space> kept{zeros<std::int32_t>(backend, {scores.extent(0), heads, room}),
-                        Tensor<std::int32_t>({scores.extent(0), heads})};
+  Selection<Space> kept{zeros<std::int32_t>(backend, {scores.extent(0), heads, room}), {}};
   rank(backend,
        Ranking<Space>{
            .scores = scores, .indices = kept.indices.data(), .room = room, .verdicts = verdicts.data()},
        quotas);
 
-  std::vector<Verdict> downloaded;
-  const Verdict* found = verdicts.data();
-  if constexpr (!std::is_same_v<Space, Host>) {
-    downloaded.resize(quotas.size());
-    backend.space().download(downloaded.data(), verdicts.data(), verdicts.bytes());
-    found = downloaded.data();
-  }
+  kept.counts = move_to_host(backend, std::move(verdicts));
   std::int32_t most = 0;
-  for (std::int64_t head = 0; head < verdicts.size(); ++head) {
-    if (found[head].nan_after != 0) {
+  for (std::int64_t head = 0; head < kept.counts.size(); ++head) {
+    const std::int32_t verdict = kept.counts.data()[head];
+    if (verdict < 0) {
       fail<ArgumentError>(
-          operation, ": token ", found[head].nan_after - 1, " of KV head ", head % heads, " in sequence ",
-          head / heads,
+          operation, ": token ", -1 - verdict, " of KV head ", head % heads, " in sequence ", head / heads,
           " has the score NaN; expected a number. A scorer reads NaN for what its needs() does "
           "not ask for, and on a device for recent mass under a policy that reads q_index");
     }
-    kept.counts.data()[head] = found[head].kept;
-    most = std::max(most, found[head].kept);
+    most = std::max(most, verdict);
   }
   if (most < room) kept.indices = cast<std::int32_t>(backend, kept.indices.view().slice(2, 0, most));
   return kept;
@@ -133,7 +122,7 @@ Selection<Space> survivors(const char* operation, const B& backend, View<const f
 
 template <class B>
 auto blank_verdicts(const B& backend, const Shape& scores) {
-  return zeros<Verdict>(backend, {scores[0] * scores[1]});
+  return zeros<std::int32_t>(backend, {scores[0], scores[1]});
 }
 
 template <class B>
