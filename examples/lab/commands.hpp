@@ -36,12 +36,6 @@ struct OutputFlags {
   std::optional<std::string> svg;
 };
 
-struct GenerateFlags {
-  std::optional<std::string> prompt;
-  std::int64_t max_tokens = 64;
-  Bos bos = Bos::Auto;
-};
-
 struct PerplexityFlags {
   std::int64_t context = 1024;
   Bos bos = Bos::Auto;
@@ -104,7 +98,6 @@ struct BaseBoundFlags {
 };
 
 void run_tokenize(const CommonFlags& common);
-void run_generate(const CommonFlags& common, const GenerateFlags& flags);
 void run_perplexity(const CommonFlags& common, const PerplexityFlags& flags);
 void run_evict(const CommonFlags& common, const EvictFlags& flags);
 void run_demo(const CommonFlags& common, const EvictFlags& flags);

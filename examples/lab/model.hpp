@@ -9,9 +9,9 @@
 
 #include "attn/lab/comparison.hpp"
 #include "attn/lab/contest.hpp"
-#include "attn/lab/eviction.hpp"
 #include "attn/lab/inference.hpp"
 #include "attn/lab/method_names.hpp"
+
 #include "commands.hpp"
 
 /// A decoder on a backend that is chosen at run time. Each backend has a file of its own, since CUDA's needs
@@ -27,11 +27,11 @@ class Model {
   /// Throws, in the name of `command`, unless the model can score this text.
   virtual void check_text(const char* command, Ids ids) const = 0;
 
-  virtual std::vector<std::int32_t> generate(Ids prompt, const attn::lab::GenerateOptions& options) const = 0;
+  /// An empty reading that keeps everything. Throws unless the model has positions for the whole text.
+  virtual std::unique_ptr<attn::lab::Reading> reading(attn::lab::CacheKind kind, std::int64_t prompt_tokens,
+                                                      std::int64_t max_tokens) const = 0;
+
   virtual double perplexity(Ids ids, const attn::lab::Progress& progress) const = 0;
-  virtual std::vector<attn::lab::EvictionRow> compare_eviction(Ids text, const EvictFlags& flags,
-                                                               const attn::lab::EvictionSettings& settings,
-                                                               const attn::lab::Progress& progress) const = 0;
 
   /// This model with the built-in methods of these names.
   virtual std::unique_ptr<attn::lab::Contest> contest(const std::vector<std::string>& names,

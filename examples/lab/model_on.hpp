@@ -22,20 +22,17 @@ class ModelOn final : public Model {
     attn::lab::detail::check_scored_text(command, decoder_, ids);
   }
 
-  std::vector<std::int32_t> generate(Ids prompt, const attn::lab::GenerateOptions& options) const override {
-    return attn::lab::generate(decoder_, prompt, options);
+  std::unique_ptr<attn::lab::Reading> reading(attn::lab::CacheKind kind, std::int64_t prompt_tokens,
+                                              std::int64_t max_tokens) const override {
+    decoder_.check_length(prompt_tokens + max_tokens - 1);
+    return std::make_unique<attn::lab::detail::ReadingOn<B>>(
+        decoder_, kind == attn::lab::CacheKind::Paged
+                      ? decoder_.cache(attn::cache::Paged{})
+                      : decoder_.cache(attn::lab::detail::room_for(prompt_tokens, max_tokens)));
   }
 
   double perplexity(Ids ids, const attn::lab::Progress& progress) const override {
     return attn::lab::perplexity(decoder_, ids, progress);
-  }
-
-  std::vector<attn::lab::EvictionRow> compare_eviction(Ids text, const EvictFlags& flags,
-                                                       const attn::lab::EvictionSettings& settings,
-                                                       const attn::lab::Progress& progress) const override {
-    const auto methods =
-        attn::lab::builtin_methods<B>(flags.methods, {.window = flags.window, .sinks = flags.sinks});
-    return attn::lab::compare_eviction(decoder_, text, methods, settings, progress);
   }
 
   std::unique_ptr<attn::lab::Contest> contest(const std::vector<std::string>& names,

@@ -4,3 +4,4 @@
 #include "decoder/contest.hpp"
 #include "decoder/families.hpp"
 #include "decoder/policies.hpp"
+#include "decoder/schedule.hpp"

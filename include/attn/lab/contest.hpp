@@ -31,16 +31,21 @@ struct MethodInfo {
   std::string name;
   std::vector<Setting> settings = {};
   bool is_control = false;
-  bool is_seeded = false;  ///< otherwise every seed gives the same result
-  bool has_budget = true;  ///< FastGen has none: every `keep` gives the same result
-  bool evicts = true;      ///< Quest does not: its budget is what each query reads
+  bool is_seeded = false;      ///< otherwise every seed gives the same result
+  bool has_budget = true;      ///< FastGen has none: every `keep` gives the same result
+  bool evicts = true;          ///< Quest does not: its budget is what each query reads
+  bool renumbers = false;      ///< positions count within the cache
+  bool spares_layers = false;  ///< some of this model's layers keep everything
+
+  /// Whether a streamed reading's bytes stop growing.
+  bool bounds_memory() const { return has_budget && evicts && !spares_layers; }
 
   /// Whether it orders a head's tokens, as `attention_loss` needs.
   bool ranks() const { return has_budget && evicts; }
 };
 
 /// How keys and values are stored.
-enum class CacheKind : std::uint8_t { Dense, Paged, Int8, Int4 };
+enum class CacheKind : std::uint8_t { Dense, Paged };
 
 /// A text that a model is part of the way through: its caches, and the means to go on.
 class Reading {
@@ -104,6 +109,9 @@ struct StreamOptions {
   std::int64_t chunk = 256;   ///< tokens read between evictions, so a head peaks at `budget + chunk`
   std::uint64_t seed = 0;
   CacheKind cache = CacheKind::Dense;
+
+  /// Counts positions within the cache, so that they never pass the model's trained length. Quest ignores it.
+  bool renumber = false;
 };
 
 class Contest {

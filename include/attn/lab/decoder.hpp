@@ -18,11 +18,12 @@
 #include "attn/cpu/cpu.hpp"
 #include "attn/lab/any_layer.hpp"
 #include "attn/lab/config.hpp"
+#include "attn/lab/decoder_cache.hpp"
 #include "attn/lab/decoder_steps.hpp"
 #include "attn/lab/decoder_weights.hpp"
+#include "attn/lab/logits.hpp"
 #include "attn/lab/progress.hpp"
 #include "attn/library.hpp"
-#include "attn/select/evict.hpp"
 
 // Eigen loses its SIMD under nvcc, and the linker may then pick that form for the whole program.
 #if !defined(__CUDACC__)
@@ -44,8 +45,8 @@ class Decoder {
  public:
   using Space = typename B::Space;
 
-  /// One cache per layer, for one sequence. Copies are deep.
-  using Cache = std::vector<DenseCache<float, Space>>;
+  /// One cache per layer, for one sequence. Copies are independent.
+  using Cache = std::vector<LayerCache<B>>;
 
   /// Throws `FileError` if the folder's model is damaged or unsupported.
   Decoder(B backend, const std::filesystem::path& model_dir, const Progress& progress = {})
@@ -135,9 +136,22 @@ class Decoder {
     return fewer;
   }
 
-  /// An empty cache that records what these scorers need.
-  Cache cache(const Needs& needs = {}) const {
-    return Cache(layers_.size(), DenseCache<float, Space>(needs));
+  /// An empty dense cache that records what these scorers need.
+  Cache cache(const Needs& needs = {}) const { return cache(attn::cache::Dense{}, needs); }
+
+  /// The same in `cache::Dense`, `Paged` or `Ring` storage, or a `PagePool`'s.
+  template <detail::StorageFor<B> Storage>
+  Cache cache(const Storage& storage, const Needs& needs = {}) const {
+    return detail::empty_cache<B>(config_.layers, storage, needs);
+  }
+
+  /// An empty cache that this model evicts, or after the prompt reads by `select::Quest`.
+  template <detail::StorageFor<B> Storage, class Scorer>
+  Cache cache(const Storage& storage, Scorer scorer, const select::AnyBudget& budget,
+              const Schedule& schedule = {}) const {
+    const auto selector = detail::Selector<B>::of(std::move(scorer));
+    return detail::empty_cache<B>(config_.layers, storage, selector.scorer.needs(), selector, budget,
+                                  schedule);
   }
 
   /// Throws if the model has no positions for a text this long. RoPE never runs out, though quality may.
@@ -160,7 +174,7 @@ class Decoder {
     }
   }
 
-  /// Every layer's `DenseCache::transaction`.
+  /// Every layer's `transaction`.
   auto transaction(Cache& cache) const {
     if (cache.size() != layers_.size()) {
       detail::fail<ShapeError>("Decoder: the cache has ", cache.size(), " layers; expected ", layers_.size());
@@ -175,27 +189,53 @@ class Decoder {
   /// them, or after all: [rows, vocabulary]. If it throws, the cache is as it was.
   Tensor<float> operator()(std::span<const std::int32_t> ids, Cache& cache,
                            std::optional<std::int64_t> rows = {}, const Progress& progress = {}) const {
-    const auto tokens = static_cast<std::int64_t>(ids.size());
-    const std::int64_t wanted = rows.value_or(tokens);
-    if (wanted < 0 || wanted > tokens) {
-      detail::fail<ArgumentError>("Decoder: rows is ", wanted, "; expected 0 to the ", tokens,
-                                  " tokens given");
-    }
+    const std::int64_t tokens = std::ssize(ids);
+    const std::int64_t wanted = detail::checked_rows(rows, tokens);
     auto changes = transaction(cache);
-    Tensor<float> logits = read_out(hidden_states(ids, &cache, progress), tokens - wanted, wanted);
+    for (std::size_t layer = 0; layer < layers_.size(); ++layer)
+      cache[layer].begin_call(*layers_[layer], ids);
+    const std::int64_t chunk = cache.front().chunk();
+    const auto read_chunk = [&](std::span<const std::int32_t> part, std::int64_t part_rows) {
+      const bool is_all = part.size() == ids.size();
+      const Floats hidden = hidden_states(part, &cache, part_rows, is_all ? progress : Progress());
+      if (progress && !is_all) progress("reading tokens", part.data() + part.size() - ids.data(), tokens);
+      return read_out(hidden, std::ssize(part) - part_rows, part_rows);
+    };
+    Tensor<float> logits = tokens <= chunk
+                               ? read_chunk(ids, wanted)
+                               : detail::read_in_pieces(
+                                     ids, wanted, config_.vocab_size, [chunk] { return chunk; }, read_chunk);
     for (auto& change : changes) change.commit();
     return logits;
   }
 
-  /// Evicts every layer, or on an error none.
+  /// Evicts every layer, or on an error none. `select::Quest` evicts nothing: from now on each token reads
+  /// only the pages that it picks, however many tokens a call has.
   template <class Scorer>
   void evict(Cache& cache, const Scorer& scorer, const select::AnyBudget& budget) const {
     auto changes = transaction(cache);
-    for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
-      select::evict(backend_, *layers_[layer], cache[layer], scorer, budget,
-                    static_cast<std::int32_t>(layer));
+    for (std::int32_t index = 0; index < config_.layers; ++index) {
+      LayerCache<B>& own = cache[static_cast<std::size_t>(index)];
+      if constexpr (std::same_as<Scorer, select::Quest>) {
+        own.read_by(backend_, scorer, budget, index);
+      } else {
+        select::evict(backend_, layer(index), own.storage(), scorer, budget, index);
+      }
     }
     for (auto& change : changes) change.commit();
+  }
+
+  /// Stops recording what `remaining` does not need. If that ends `within_cache`, keys are rotated once.
+  void narrow(Cache& cache, const Needs& remaining = {}) const {
+    auto changes = transaction(cache);
+    for (std::size_t layer = 0; layer < layers_.size(); ++layer)
+      layers_[layer]->narrow(cache[layer], remaining);
+    for (auto& change : changes) change.commit();
+  }
+
+  /// For the library's own use.
+  const detail::AnyLayer<B>& layer(std::int64_t index) const {
+    return *layers_[checked_layer("layer", index)];
   }
 
  private:
@@ -246,21 +286,20 @@ class Decoder {
     return x;
   }
 
-  /// Each layer attends with all of `ids` in one call, since a policy may read `q_index`, look ahead, or
-  /// follow the length. Without a cache, a layer's keys and values are dropped after it.
-  Floats hidden_states(std::span<const std::int32_t> ids, Cache* cache, const Progress& progress) const {
+  /// Only the last `rows` of the result are finished. Without a cache, a layer's keys and values are dropped
+  /// after it.
+  Floats hidden_states(std::span<const std::int32_t> ids, Cache* cache, std::int64_t rows,
+                       const Progress& progress) const {
+    const std::int64_t tokens = std::ssize(ids);
     Floats x = embed(ids, cache ? cache->front().seen() : 0);
     for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
-      const Block& block = weights_->blocks[layer];
-      DenseCache<float, Space> scratch;
-      detail::add_into(
-          backend_, x,
-          layers_[layer]->read(normalised(x, block.attention_norm), cache ? (*cache)[layer] : scratch));
-      detail::for_each_chunk(std::ssize(ids), [&](std::int64_t first, std::int64_t count) {
-        const Floats normal = normalised(tokens_of(x, first, count), block.mlp_norm);
-        detail::add_into(backend_, x, detail::feed_forward(backend_, normal, block.mlp, config_.activation),
-                         first);
-      });
+      if (cache) {
+        add_attention(x, layer, (*cache)[layer]);
+      } else {
+        Cache scratch = detail::empty_cache<B>(1, attn::cache::Dense{tokens}, {});
+        add_attention(x, layer, scratch.front());
+      }
+      add_mlp(x, layer, layer + 1 == layers_.size() ? tokens - rows : 0);
       if (progress) {
         backend_.synchronise();
         progress("running layers", static_cast<std::int64_t>(layer) + 1, config_.layers);
@@ -269,17 +308,41 @@ class Decoder {
     return x;
   }
 
-  /// A copy, as [count, width].
+  void add_attention(Floats& x, std::size_t layer, LayerCache<B>& cache) const {
+    const std::int64_t tokens = x.extent(1);
+    const std::int64_t size = cache.step(tokens, layers_[layer]->is_divisible());
+    std::int64_t spare = 0;
+    for (std::int64_t first = 0; first < tokens; first += size) {
+      const Floats normal = normalised(tokens_of(x, first, std::min(size, tokens - first)),
+                                       weights_->blocks[layer].attention_norm);
+      detail::add_into(backend_, x, layers_[layer]->read(normal, cache), first);
+      if (first == 0 && size < tokens) spare = cache.bytes().reserved;
+    }
+    // One call would not have doubled the cache's room.
+    if (1 < size && size < tokens && cache.bytes().reserved > spare) cache.shrink_to_fit(backend_);
+    cache.end_call(backend_);
+  }
+
+  void add_mlp(Floats& x, std::size_t layer, std::int64_t from) const {
+    const Block& block = weights_->blocks[layer];
+    detail::for_each_chunk(x.extent(1) - from, [&](std::int64_t first, std::int64_t count) {
+      const Floats normal = normalised(tokens_of(x, from + first, count), block.mlp_norm);
+      detail::add_into(backend_, x, detail::feed_forward(backend_, normal, block.mlp, config_.activation),
+                       from + first);
+    });
+  }
+
+  /// A copy, [1, count, width].
   Floats tokens_of(const Floats& x, std::int64_t first, std::int64_t count) const {
-    return cast<float>(backend_,
-                       x.view().reshaped({x.extent(1), config_.hidden_size}).slice(0, first, count));
+    return cast<float>(backend_, x.view().slice(1, first, count));
   }
 
   Tensor<float> read_out(const Floats& hidden, std::int64_t first, std::int64_t count) const {
     const Floats normal = normalised(tokens_of(hidden, first, count), weights_->final_norm);
     const Floats& head = weights_->head.given() ? weights_->head : weights_->embeddings;
-    Tensor<float> logits =
-        attn::detail::move_to_host(backend_, attn::detail::project(backend_, normal.view(), head.view()));
+    Tensor<float> logits = attn::detail::move_to_host(
+        backend_,
+        attn::detail::project(backend_, normal.view().reshaped({count, config_.hidden_size}), head.view()));
     if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); })) {
       detail::fail_file(model_dir_, "gives logits that are NaN or infinite; ",
                         is_changed_ ? "a replaced policy may be the cause" : "its weights may be damaged");

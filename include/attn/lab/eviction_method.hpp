@@ -1,59 +1,105 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "attn/lab/contest.hpp"
 #include "attn/lab/decoder.hpp"
+#include "attn/lab/method_names.hpp"
 
 namespace attn::lab {
 
-/// A named scorer with its type erased, so that a list of them can be chosen at run time.
+/// How a method's budget is shared out: alike to all heads, by `select::Pyramid`, or by `select::AdaKv`.
+enum class Spread : std::uint8_t { Even, Pyramid, AdaKv };
+
+namespace detail {
+
+/// `select::ProtectedLike` for an erased method, which must stay on the host.
+template <Backend B>
+struct RandomLike {
+  AnyScorer<B> method;
+  std::uint64_t seed = 0;
+
+  static Needs needs() { return select::Random::needs(); }
+  select::Protected protect(std::int64_t budget) const { return method.protect(budget); }
+  bool spares(std::int32_t layer) const { return method.spares(layer); }
+
+  template <class Evidence>
+  auto scores(const B& backend, const Evidence& evidence) const {
+    return select::score(backend, evidence, select::Random{seed});
+  }
+};
+
+}  // namespace detail
+
+/// A named scorer, or `select::Quest`, with its type erased, so that a list of them can be chosen at run
+/// time.
+///
+/// A scorer with a member `seed` gets a fresh draw for each sample. One with a member
+/// `void see_tokens(std::int64_t first_position, std::span<const std::int32_t> ids)` is told of the text.
 template <Backend B = Cpu>
 class EvictionMethod {
  public:
-  using Cache = typename Decoder<B>::Cache;
-
-  /// A scorer with a member `seed` gets a fresh draw for each sample.
+  /// `settings` only go into reports.
   template <class Scorer>
-  EvictionMethod(std::string name, Scorer scorer, std::vector<Setting> settings = {}, bool is_control = false)
-      : info_{std::move(name), std::move(settings), is_control, requires {scorer.seed;
-}
-}  // namespace attn::lab
-, needs_(select::needs_of(scorer)),
-    protect_([scorer](std::int64_t budget) { return attn::detail::protection(scorer, budget); }),
-    evict_([scorer](const Decoder<B>& model, Cache& cache, std::int64_t kept, std::uint64_t sample) {
-      Scorer drawn = scorer;
-      if constexpr (requires { drawn.seed = sample; }) {
-        drawn.seed = static_cast<decltype(drawn.seed)>(attn::detail::hash(drawn.seed, sample));
-      }
-      model.evict(cache, drawn, select::Count{kept});
-    }) {}
+  EvictionMethod(std::string name, Scorer scorer, std::vector<Setting> settings = {},
+                 Spread spread = Spread::Even)
+      : info_{std::move(name), std::move(settings)},
+        selector_(detail::Selector<B>::of(std::move(scorer))),
+        spread_(spread) {
+    info_.is_seeded = selector_.scorer.is_seeded();
+    info_.has_budget = selector_.scorer.takes_budget();
+    info_.evicts = !selector_.quest;
+    info_.renumbers = selector_.scorer.needs().within_cache;
+  }
 
-const std::string& name() const { return info_.name; }
-const MethodInfo& info() const { return info_; }
-const Needs& needs() const { return needs_; }
+  const std::string& name() const { return info_.name; }
 
-/// Throws if this share of the tokens cannot hold those that the method protects.
-void check(std::int64_t tokens, double keep) const {
-  const std::int64_t budget = select::Share{keep}.tokens(tokens);
-  attn::detail::check_budget(detail::join(name(), " at keep ", keep).c_str(), tokens, budget,
-                             protect_(budget));
-}
+  /// This method, marked as a control in reports.
+  EvictionMethod as_control() const {
+    EvictionMethod marked = *this;
+    marked.info_.is_control = true;
+    return marked;
+  }
 
-void evict(const Decoder<B>& model, Cache& cache, std::int64_t kept, std::uint64_t sample) const {
-  evict_(model, cache, kept, sample);
-}
+  /// The control "random:NAME": this method's budget, protected tokens and whole layers, with random scores.
+  EvictionMethod random_control() const {
+    if (!info_.ranks())
+      detail::fail<ArgumentError>("random_control: got ", name(),
+                                  "; expected a method that evicts to a budget");
+    return EvictionMethod(std::string(kControlPrefix) + name(), detail::RandomLike<B>{selector_.scorer},
+                          info_.settings, spread_)
+        .as_control();
+  }
 
-private:
-MethodInfo info_;
-Needs needs_;
-std::function<select::Protected(std::int64_t)> protect_;
-std::function<void(const Decoder<B>&, Cache&, std::int64_t, std::uint64_t)> evict_;
-}
-;
+  // The rest is for the library's own use.
+
+  MethodInfo info(const ModelConfig& config) const {
+    MethodInfo all = info_;
+    for (std::int32_t layer = 0; layer < config.layers; ++layer)
+      all.spares_layers = all.spares_layers || selector_.scorer.spares(layer);
+    return all;
+  }
+
+  detail::Selector<B> selector(std::uint64_t seed = 0) const {
+    detail::Selector<B> drawn = selector_;
+    drawn.scorer.reseed(seed);
+    return drawn;
+  }
+
+  select::AnyBudget budget(const select::AnyBudget& mean, const ModelConfig& config) const {
+    if (!info_.has_budget) return select::NoBudget{};
+    if (spread_ == Spread::Pyramid) return select::Pyramid{mean, config.layers};
+    if (spread_ == Spread::AdaKv) return select::AdaKv{mean};
+    return mean;
+  }
+
+ private:
+  MethodInfo info_;
+  detail::Selector<B> selector_;
+  Spread spread_;
+};
 
 }  // namespace attn::lab

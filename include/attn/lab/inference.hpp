@@ -5,7 +5,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <numeric>
 #include <span>
 #include <string_view>
@@ -13,6 +12,7 @@
 
 #include "attn/lab/decoder.hpp"
 #include "attn/lab/generation.hpp"
+#include "attn/lab/reading_on.hpp"
 #include "attn/lab/statistics.hpp"
 
 namespace attn::lab {
@@ -25,7 +25,7 @@ template <class B>
 class TextPass {
  public:
   TextPass(const Decoder<B>& model, std::span<const std::int32_t> ids, const Progress& progress)
-      : model_(model), hidden_(model.hidden_states(ids, nullptr, progress)) {
+      : model_(model), hidden_(model.hidden_states(ids, nullptr, std::ssize(ids), progress)) {
     model.backend().synchronise();
   }
 
@@ -114,27 +114,16 @@ double perplexity(const Decoder<B>& model, std::span<const std::int32_t> ids, co
   return perplexity(token_losses(model, ids, progress));
 }
 
-/// Greedy decoding. Any of the model's EOS tokens ends it, and is not returned.
+/// Continues a prompt with the full cache; greedily, unless the options sample.
 template <class B>
 std::vector<std::int32_t> generate(const Decoder<B>& model, std::span<const std::int32_t> prompt,
                                    const GenerateOptions& options = {}) {
-  if (options.max_tokens < 0 || options.max_tokens > attn::detail::kPositionLimit) {
-    detail::fail<ArgumentError>("generate: max_tokens is ", options.max_tokens, "; expected 0 to ",
-                                attn::detail::kPositionLimit);
-  }
-  model.check_length(std::ssize(prompt) + options.max_tokens - 1);
-  const std::vector<std::int32_t>& stops = model.config().eos_tokens;
-  auto cache = model.cache();
-  Tensor<float> logits = prefill(model, prompt, cache, options.progress);
-  std::vector<std::int32_t> ids;
-  while (std::ssize(ids) < options.max_tokens) {
-    if (!ids.empty()) logits = model({&ids.back(), 1}, cache);
-    const std::int32_t id = detail::likeliest(detail::logit_row(logits, 0));
-    if (options.stop_on_eos && std::find(stops.begin(), stops.end(), id) != stops.end()) break;
-    ids.push_back(id);
-    if (options.on_token) options.on_token(id);
-  }
-  return ids;
+  detail::check_generation(options);
+  if (prompt.empty()) detail::fail<ArgumentError>("generate: the prompt has no tokens; expected 1 or more");
+  if (options.max_tokens < attn::detail::kPositionLimit)
+    model.check_length(std::ssize(prompt) + options.max_tokens - 1);
+  detail::ReadingOn<B> reading(model, model.cache(detail::room_for(std::ssize(prompt), options.max_tokens)));
+  return generate(reading, reading.read(prompt, 1, options.progress), options);
 }
 
 }  // namespace attn::lab

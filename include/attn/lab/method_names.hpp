@@ -12,6 +12,10 @@
 
 // The built-in eviction methods by name, for code that compiles no backend. `builtin_methods` makes them.
 
+namespace attn::select {
+enum class TokenKind : std::uint8_t;
+}  // namespace attn::select
+
 namespace attn::lab {
 
 inline constexpr std::array<std::string_view, 14> kMethodNames = {
@@ -22,9 +26,6 @@ inline constexpr std::array<std::string_view, 14> kMethodNames = {
 /// tokens and whole layers, and random scores.
 inline constexpr std::string_view kControlPrefix = "random:";
 
-/// What FastGen tells apart.
-enum class TokenKind : std::uint8_t { Plain, Special, Punctuation };
-
 /// Each applies to the methods that it names.
 struct MethodOptions {
   std::int64_t window = 32;       ///< snapkv, pyramid, adakv: the observation window
@@ -34,8 +35,9 @@ struct MethodOptions {
   std::int64_t page = 16;         ///< quest: tokens in a page
   double recovery = 0.95;         ///< fastgen: the share of attention that each head must retain
 
-  /// fastgen: the kind of each id, from `lab::token_kinds`. Ids beyond it are plain.
-  std::vector<TokenKind> token_kinds = {};
+  /// fastgen: the kind of each id, from `lab::token_kinds`. Ids beyond it are neither special nor
+  /// punctuation.
+  std::vector<select::TokenKind> token_kinds = {};
 };
 
 /// Why `builtin_methods` would refuse this name, or nothing.

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "attn/lab/method_names.hpp"
 #include "attn/lab/tokenizer.hpp"
+#include "attn/select/fast_gen.hpp"
 
 namespace attn::lab {
 
@@ -31,19 +31,19 @@ inline bool is_punctuation(std::string_view text) {
 }  // namespace detail
 
 /// The kind of each id of a `tokenizer.json`: special if the file says so, and punctuation by Unicode.
-inline std::vector<TokenKind> token_kinds(const std::filesystem::path& tokenizer_json) {
+inline std::vector<select::TokenKind> token_kinds(const std::filesystem::path& tokenizer_json) {
   const Tokenizer tokenizer(tokenizer_json);
-  std::vector<TokenKind> kinds(static_cast<std::size_t>(tokenizer.size()));
+  std::vector<select::TokenKind> kinds(static_cast<std::size_t>(tokenizer.size()));
   for (std::int32_t id = 0; id < tokenizer.size(); ++id) {
     if (!detail::is_punctuation(tokenizer.decode({&id, 1}))) continue;
-    kinds[static_cast<std::size_t>(id)] = TokenKind::Punctuation;
+    kinds[static_cast<std::size_t>(id)] = select::TokenKind::Punctuation;
   }
   const nlohmann::json document = detail::read_json(tokenizer_json);
   const detail::TokenizerField added = detail::TokenizerField(document, tokenizer_json)["added_tokens"];
   if (added.is_null()) return kinds;
   for (const detail::TokenizerField& token : added.list()) {
     const auto id = static_cast<std::size_t>(token["id"].id());
-    if (token["special"].flag(false) && id < kinds.size()) kinds[id] = TokenKind::Special;
+    if (token["special"].flag(false) && id < kinds.size()) kinds[id] = select::TokenKind::Special;
   }
   return kinds;
 }
