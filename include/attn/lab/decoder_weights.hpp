@@ -47,7 +47,8 @@ class WeightReader {
     const std::string head = "lm_head.weight";
     const Shape shape{config_.vocab_size, config_.hidden_size};
     if (config_.tie_embeddings && checkpoint_.contains(embedding) != checkpoint_.contains(head)) {
-      return {tensor(checkpoint_.contains(head) ? head : embedding, shape), {}};
+      // With `{}` for the head, the pair would copy the table.
+      return {tensor(checkpoint_.contains(head) ? head : embedding, shape), Floats()};
     }
     return {tensor(embedding, shape), tensor(head, shape)};
   }
