@@ -2,6 +2,7 @@
 // against transformers too.
 #include <doctest/doctest.h>
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -127,22 +128,33 @@ TEST_CASE("evicting always holds the count that the first call settled") {
   CHECK(cache.positions()(0, 1, 5) == 24);  // the latest five of 29
 }
 
-TEST_CASE("StreamingLLM evicts before it attends, and counts positions within the cache") {
+TEST_CASE("StreamingLLM and a ring with sinks drop before they attend, and count within the cache") {
   // For the input (1, j), q and k are (1, 0) and v is (j, 0).
   const auto first = tensor({2, 2}, {1, 0, 0, 0});
   const attn::Attention layer{
       attn::Cpu{}, attn::heads::Mha{{.heads = 1, .dim = 2}}, rotary(2).scale(1),
       attn::Projections<float>{{first}, {first}, {tensor({2, 2}, {0, 1, 0, 0})}, {first}}};
-  const auto last_output = [&layer](bool within_cache) {
-    auto cache =
-        layer.cache(Dense{}, sel::StreamingLlm{1, within_cache}, sel::Count{3}, {.when = sel::When::Always});
+  const auto last_output = [&layer](auto cache) {
     Tensor<float> y;
     for (const double token : {0, 1, 2, 3, 4}) y = layer(tensor({1, 1, 2}, {1, token}), cache);
     CHECK(elements(cache.positions()) == std::vector<std::int32_t>{0, 3, 4});
     return y(0, 0, 0);
   };
-  CHECK(last_output(true) == doctest::Approx(3.145166));
-  CHECK(last_output(false) == doctest::Approx(3.233673));
+  for (const bool within_cache : {true, false}) {
+    CAPTURE(within_cache);
+    const auto wanted = doctest::Approx(within_cache ? 3.145166 : 3.233673);
+    const sel::StreamingLlm scorer{1, within_cache};
+    CHECK(last_output(layer.cache(Dense{}, scorer, sel::Count{3}, {.when = sel::When::Always})) == wanted);
+    CHECK(last_output(layer.cache(attn::cache::Ring{.window = 2, .sinks = 1}, scorer.needs())) == wanted);
+  }
+
+  // After token 3 the ring's slots hold 0, 3 and 2. The weights on ranks 0 to 2 are as above.
+  auto ring = layer.cache(attn::cache::Ring{.window = 2, .sinks = 1}, {.within_cache = true});
+  for (const double token : {0, 1, 2}) layer(tensor({1, 1, 2}, {1, token}), ring);
+  const double middle = std::exp(std::cos(1.0));
+  const double sum = std::exp(std::cos(2.0)) + middle + std::exp(1.0);
+  CHECK(layer(tensor({1, 1, 2}, {1, 3}), ring)(0, 0, 0) ==
+        doctest::Approx((2 * middle + 3 * std::exp(1.0)) / sum));
 }
 
 TEST_CASE("a call that fails while evicting takes its tokens and their attention back") {

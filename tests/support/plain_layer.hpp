@@ -20,9 +20,12 @@ namespace plain {
 
 using Vector = std::vector<double>;
 
-inline double dot(const Vector& a, const Vector& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+// Inner loops go through pointers, since the tests are not optimised.
+
+inline double dot(const double* a, const Vector& b) {
+  return std::inner_product(a, a + b.size(), b.data(), 0.0);
 }
+inline double dot(const Vector& a, const Vector& b) { return dot(a.data(), b); }
 
 inline Vector part(const Vector& x, std::int64_t first, std::int64_t count) {
   return {x.begin() + first, x.begin() + first + count};
@@ -35,21 +38,21 @@ inline Vector joined(Vector a, const Vector& b) {
 
 inline void add_scaled(Vector& sum, double factor, const Vector& x) {
   sum.resize(x.size());
-  for (std::size_t c = 0; c < x.size(); ++c) sum[c] += factor * x[c];
+  const double* from = x.data();
+  for (double *to = sum.data(), *const end = to + sum.size(); to != end; ++to) *to += factor * *from++;
 }
 
-/// The last axis under these indices.
+/// The last axis under these indices. It must be contiguous.
 template <class X, class... Index>
 Vector row_of(const X& tensor, Index... index) {
-  Vector row;
-  for (std::int64_t c = 0; c < tensor.extent(sizeof...(Index)); ++c) row.push_back(tensor(index..., c));
-  return row;
+  const auto* const first = &tensor(index..., 0);
+  return {first, first + tensor.extent(sizeof...(Index))};
 }
 
 inline Vector mapped(const attn::Linear<double>& map, const Vector& x) {
   Vector y;
   for (std::int64_t i = 0; i < map.weight.extent(0); ++i)
-    y.push_back(dot(row_of(map.weight, i), x) + (map.bias.given() ? map.bias(i) : 0));
+    y.push_back(dot(map.weight.view().at(i), x) + (map.bias.given() ? map.bias(i) : 0));
   return y;
 }
 
@@ -98,13 +101,18 @@ struct Layer {
   Vector rotated(Vector x, std::int64_t position) const {
     if (!rope) return x;
     const std::size_t pairs = rope->frequencies().size();
+    const double* const frequencies = rope->frequencies().data();
+    const bool interleaved = rope->pairing().interleaved;
+    const double factor = rope->attention_factor();
+    double* const channels = x.data();
     for (std::size_t i = 0; i < pairs; ++i) {
-      double& first = x[rope->pairing().interleaved ? 2 * i : i];
-      double& second = x[rope->pairing().interleaved ? 2 * i + 1 : i + pairs];
-      const double angle = rope->frequencies()[i] * static_cast<double>(position);
-      const double turned = first * std::cos(angle) - second * std::sin(angle);
-      second = rope->attention_factor() * (first * std::sin(angle) + second * std::cos(angle));
-      first = rope->attention_factor() * turned;
+      double& first = channels[interleaved ? 2 * i : i];
+      double& second = channels[interleaved ? 2 * i + 1 : i + pairs];
+      const double cos = factor * std::cos(frequencies[i] * static_cast<double>(position));
+      const double sin = factor * std::sin(frequencies[i] * static_cast<double>(position));
+      const double turned = first * cos - second * sin;
+      second = first * sin + second * cos;
+      first = turned;
     }
     return x;
   }

@@ -67,6 +67,13 @@ struct Case {
   Score score = Score::None;
 };
 
+/// Grouped RoPE gives groups of KV heads their own bases, so it cannot work on a single KV head.
+inline bool is_refused(const Case& chosen) {
+  return chosen.position == Position::GroupedRope &&
+         (chosen.heads == Heads::Mqa || chosen.heads == Heads::AbsorbedMla ||
+          chosen.heads == Heads::ExpandedMla);
+}
+
 inline constexpr std::int64_t kBatch = 2;
 inline constexpr std::int64_t kHeads = 4;
 inline constexpr std::int64_t kWidth = 24;

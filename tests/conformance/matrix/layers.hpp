@@ -23,66 +23,28 @@ class Run {
       : backend_(std::move(backend)), case_(chosen), cached_(cached) {}
 
   attn::Tensor<double> outputs() {
+    return with_layer([this](const auto& layer, const Tensor& text) { return through(layer, text); });
+  }
+
+  /// Gives `use(layer, text)`. The layer has the first step's spec.
+  template <class Use>
+  auto with_layer(const Use& use) {
     namespace heads = attn::heads;
     switch (case_.heads) {
       case Heads::Mha:
-        return grouped(heads::Mha{{.heads = kHeads, .dim = kHeadDim}});
+        return grouped(use, heads::Mha{{.heads = kHeads, .dim = kHeadDim}});
       case Heads::Mqa:
-        return grouped(heads::Mqa{{.heads = kHeads, .dim = kHeadDim}});
+        return grouped(use, heads::Mqa{{.heads = kHeads, .dim = kHeadDim}});
       case Heads::Gqa:
-        return grouped(heads::Gqa{{.heads = kHeads, .kv_heads = 2, .dim = kHeadDim}});
+        return grouped(use, heads::Gqa{{.heads = kHeads, .kv_heads = 2, .dim = kHeadDim}});
       case Heads::SharedKv:
       case Heads::SharedRotatedKv:
         return shared(
-            heads::SharedKv{{kHeads, 2, kHeadDim, kRopeDim, case_.heads == Heads::SharedRotatedKv}});
+            use, heads::SharedKv{{kHeads, 2, kHeadDim, kRopeDim, case_.heads == Heads::SharedRotatedKv}});
       default:
-        return latent(case_.heads == Heads::AbsorbedMla ? heads::MlaForm::Absorbed
-                                                        : heads::MlaForm::Expanded);
+        return latent(
+            use, case_.heads == Heads::AbsorbedMla ? heads::MlaForm::Absorbed : heads::MlaForm::Expanded);
     }
-  }
-
- private:
-  /// Each element type holds these numbers exactly, so all runs of a case have the same inputs.
-  Tensor drawn(const attn::Shape& shape, double spread = 1) {
-    attn::Tensor<float> exact = noise(shape, ++seed_, static_cast<float>(spread));
-    for (float& x : exact) x = static_cast<float>(attn::bf16(std::round(x * 1024) / 1024));
-    return attn::to(backend_, attn::cast<T>(attn::detail::Serial{}, exact));
-  }
-
-  attn::Linear<T, Space> linear(std::int64_t outputs, std::int64_t inputs) {
-    return {drawn({outputs, inputs}, 1 / std::sqrt(static_cast<double>(inputs)))};
-  }
-
-  attn::Tensor<double> grouped(const attn::heads::Gqa& heads) {
-    const std::int64_t keys = heads.kv_heads() * kHeadDim;
-    return through(heads,
-                   attn::Projections<T, Space>{linear(kHeads * kHeadDim, kWidth), linear(keys, kWidth),
-                                               linear(keys, kWidth), linear(kWidth, kHeads * kHeadDim)});
-  }
-
-  attn::Tensor<double> shared(const attn::heads::SharedKv& heads) {
-    return through(heads, attn::Projections<T, Space>{.query = linear(kHeads * kHeadDim, kWidth),
-                                                      .key = linear(heads.kv_heads() * kHeadDim, kWidth),
-                                                      .output = linear(kWidth, kHeads * heads.value_dim())});
-  }
-
-  attn::Tensor<double> latent(attn::heads::MlaForm form) {
-    const attn::heads::Mla heads{{.heads = kHeads,
-                                  .q_rank = 18,
-                                  .kv_rank = 14,
-                                  .nope_dim = kHeadDim - kRopeDim,
-                                  .rope_dim = kRopeDim,
-                                  .value_dim = 10,
-                                  .form = form}};
-    return through(
-        heads, attn::MlaProjections<T, Space>{
-                   .query_down = linear(heads.q_rank(), kWidth),
-                   .query_norm = drawn({heads.q_rank()}),
-                   .query = linear(kHeads * kHeadDim, heads.q_rank()),
-                   .kv_down = linear(heads.kv_rank() + kRopeDim, kWidth),
-                   .kv_norm = drawn({heads.kv_rank()}),
-                   .kv_up = linear(kHeads * (heads.nope_dim() + heads.value_dim()), heads.kv_rank()).weight,
-                   .output = linear(kWidth, kHeads * heads.value_dim())});
   }
 
   /// The step's embeddings, with the positions of an additive encoder.
@@ -100,16 +62,70 @@ class Run {
     return attn::to(backend_, x);
   }
 
-  template <class Variant, class Weights>
-  attn::Tensor<double> through(const Variant& heads, Weights weights) {
+ private:
+  /// Each element type holds these numbers exactly, so all runs of a case have the same inputs.
+  Tensor drawn(const attn::Shape& shape, double spread = 1) {
+    attn::Tensor<float> exact = noise(shape, ++seed_, static_cast<float>(spread));
+    for (float& x : exact) x = static_cast<float>(attn::bf16(std::round(x * 1024) / 1024));
+    return attn::to(backend_, attn::cast<T>(attn::detail::Serial{}, exact));
+  }
+
+  attn::Linear<T, Space> linear(std::int64_t outputs, std::int64_t inputs) {
+    return {drawn({outputs, inputs}, 1 / std::sqrt(static_cast<double>(inputs)))};
+  }
+
+  template <class Use>
+  auto grouped(const Use& use, const attn::heads::Gqa& heads) {
+    const std::int64_t keys = heads.kv_heads() * kHeadDim;
+    return with_weights(use, heads,
+                        attn::Projections<T, Space>{linear(kHeads * kHeadDim, kWidth), linear(keys, kWidth),
+                                                    linear(keys, kWidth), linear(kWidth, kHeads * kHeadDim)});
+  }
+
+  template <class Use>
+  auto shared(const Use& use, const attn::heads::SharedKv& heads) {
+    return with_weights(use, heads,
+                        attn::Projections<T, Space>{.query = linear(kHeads * kHeadDim, kWidth),
+                                                    .key = linear(heads.kv_heads() * kHeadDim, kWidth),
+                                                    .output = linear(kWidth, kHeads * heads.value_dim())});
+  }
+
+  template <class Use>
+  auto latent(const Use& use, attn::heads::MlaForm form) {
+    const attn::heads::Mla heads{{.heads = kHeads,
+                                  .q_rank = 18,
+                                  .kv_rank = 14,
+                                  .nope_dim = kHeadDim - kRopeDim,
+                                  .rope_dim = kRopeDim,
+                                  .value_dim = 10,
+                                  .form = form}};
+    return with_weights(
+        use, heads,
+        attn::MlaProjections<T, Space>{
+            .query_down = linear(heads.q_rank(), kWidth),
+            .query_norm = drawn({heads.q_rank()}),
+            .query = linear(kHeads * kHeadDim, heads.q_rank()),
+            .kv_down = linear(heads.kv_rank() + kRopeDim, kWidth),
+            .kv_norm = drawn({heads.kv_rank()}),
+            .kv_up = linear(kHeads * (heads.nope_dim() + heads.value_dim()), heads.kv_rank()).weight,
+            .output = linear(kWidth, kHeads * heads.value_dim())});
+  }
+
+  template <class Use, class Variant, class Weights>
+  auto with_weights(const Use& use, const Variant& heads, Weights weights) {
     const Tensor text = drawn({kBatch, kTokens, kWidth}, 0.8);
     const attn::Attention weighted{backend_, heads, spec_of(backend_, case_, heads.kv_heads(), kSteps[0]),
                                    std::move(weights)};
+    return use(weighted, text);
+  }
+
+  template <class Layer>
+  attn::Tensor<double> through(const Layer& weighted, const Tensor& text) {
     auto cache = weighted.cache();
     attn::Tensor<double> all({kBatch, kTokens, kWidth});
     for (const Step step : kSteps) {
       const Step given{cached_ ? step.first : 0, step.end};
-      const auto layer = weighted.with_spec(spec_of(backend_, case_, heads.kv_heads(), given));
+      const auto layer = weighted.with_spec(spec_of(backend_, case_, weighted.heads().kv_heads(), given));
       const Tensor x = embedded(text, given);
       const auto y = attn::to_host(backend_, cached_ ? layer(x, cache) : layer(x));
       attn::detail::copy(attn::detail::Serial{}, y.view().slice(1, step.first - given.first, step.tokens()),

@@ -3,7 +3,6 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -11,6 +10,7 @@
 
 #include "attn/reference/reference.hpp"
 #include "conformance/matrix/cases.hpp"
+#include "conformance/matrix/errors.hpp"
 #include "conformance/matrix/layers.hpp"
 #include "conformance/matrix/pairwise.hpp"
 #include "support/tensors.hpp"
@@ -35,16 +35,10 @@ std::string text_of(const Row& row) {
                             ", score ", row[4], " in cases.hpp");
 }
 
-/// Grouped RoPE gives groups of KV heads their own bases, so it cannot work on a single KV head.
-bool is_refused(const Row& row) {
-  const Case chosen = case_of(row);
-  return chosen.position == Position::GroupedRope &&
-         (chosen.heads == Heads::Mqa || chosen.heads == Heads::AbsorbedMla ||
-          chosen.heads == Heads::ExpandedMla);
-}
+bool is_refused_row(const Row& row) { return is_refused(case_of(row)); }
 
 const std::vector<Row>& covering_rows() {
-  static const std::vector<Row> rows = Pairwise<kAxes>::rows(kLevels, is_refused);
+  static const std::vector<Row> rows = Pairwise<kAxes>::rows(kLevels, is_refused_row);
   return rows;
 }
 
@@ -53,29 +47,6 @@ const std::vector<Row>& covering_rows() {
 attn::Tensor<double> run_reference(Case chosen) {
   if (chosen.heads == Heads::AbsorbedMla) chosen.heads = Heads::ExpandedMla;
   return Run<double, attn::Reference>({}, chosen, chosen.mask == Mask::CausalTopLeft).outputs();
-}
-
-/// The largest relative L2 error of any step, so that one decoded token cannot hide behind a prompt.
-double worst_error(const attn::Tensor<double>& got, const attn::Tensor<double>& exact) {
-  double worst = 0;
-  for (const Step step : kSteps) {
-    const auto a = elements(got.view().slice(1, step.first, step.tokens()));
-    const auto b = elements(exact.view().slice(1, step.first, step.tokens()));
-    double error = 0;
-    double size = 0;
-    for (std::size_t i = 0; i < a.size(); ++i) {
-      error += (a[i] - b[i]) * (a[i] - b[i]);
-      size += b[i] * b[i];
-    }
-    if (error != 0) worst = std::isnan(error) ? kInf : std::max(worst, std::sqrt(error / size));
-  }
-  return worst;
-}
-
-/// A layer rounds to its element type up to ten times in a row, and in float its sums round as well.
-double allowed_error(Element element) {
-  if (element == Element::Float) return 16 * 0x1p-24;
-  return 4 * (element == Element::Bf16 ? 0x1p-8 : 0x1p-11);
 }
 
 }  // namespace
@@ -98,7 +69,7 @@ TEST_CASE("the matrix holds every pair but grouped RoPE on one KV head, which is
   CHECK(missing.size() == 3);
   for (const Row& row : missing) {
     INFO(text_of(row));
-    CHECK(is_refused(row));
+    CHECK(is_refused_row(row));
     CHECK_THROWS_WITH_AS(
         run_subject(case_of(row)),
         "position::GroupedRope: groups is 2 and there are 1 KV heads; expected them to divide "
