@@ -244,21 +244,23 @@ TEST_CASE("decoding from codes obeys the accuracy rule") {
 TEST_CASE("bf16 decoding obeys the accuracy rule with a dominant key, repeated values, or tiny ones") {
   using attn::bf16;
   const attn::Shape shape{1, 1, 192, 32};
-  const auto q = noise<bf16>({1, 4, 1, 32}, 9);
-  for (const float size : {1.0F, 1e-35F}) {
-    // The first key outweighs each of the others about 2^16 times for the first query head.
+  const auto q = noise<bf16>({1, 1, 1, 32}, 9);
+  for (const float size : {1.0F, 1.03F, 1e-35F}) {
+    // The first key outweighs each of the others about 2^16 times, so their weights all round one way.
     Tensor<bf16> k(shape);
     double squares = 0;
     for (int c = 2; c < 32; ++c) squares += std::pow(static_cast<float>(q(0, 0, 0, c)), 2);
     for (int c = 2; c < 32; ++c)
-      k(0, 0, 0, c) = bf16(static_cast<float>(q(0, 0, 0, c)) * static_cast<float>(63.5 / squares));
+      k(0, 0, 0, c) = bf16(static_cast<float>(q(0, 0, 0, c)) * static_cast<float>(62.9 / squares));
     auto v = noise<bf16>(shape, 2, size);
+    v(0, 0, 0, 5) = bf16(-33 * size);
+    v(0, 0, 1, 5) = bf16(32 * size);
     for (std::int64_t i = 64; i < v.size(); ++i) v.data()[i] = v.data()[i - 32];
     for (const std::int64_t bits : {8, 4}) {
       auto cache = attn::make_cache<bf16>(Quantised<>{.bits = bits, .recent = 0});
       cache.append(cpu, rotary(2), k, v);
       cache.flush(cpu);
-      check_attention(cache.source(), 2, 4, 1);
+      check_attention(cache.source(), 2, 1, 1);
     }
   }
 }
@@ -307,14 +309,14 @@ TEST_CASE("a plain cache read as a quantised one with no codes obeys the accurac
 TEST_CASE("a number that is not finite makes NaN of its group alone") {
   for (const float bad : {kNan, kInf, -kInf, 3e38F}) {
     auto x = filled({1, 1, 4, 4}, 1);
-    x(0, 0, 0, 0) = bad;
+    x(0, 0, 1, 1) = bad;
     x(0, 0, 1, 0) = x(0, 0, 0, 1) = bad == 3e38F ? -bad : 1;
     const auto cache = flushed(Int8{.group = 2, .recent = 0}, x, x);
     const auto keys = cache.copy_keys(cpu);
     const auto values = cache.copy_values(cpu);
     for (int i = 0; i < 16; ++i) {
-      CHECK(std::isnan(keys.data()[i]) == (i == 0 || i == 4));
-      CHECK(std::isnan(values.data()[i]) == (i < 2));
+      CHECK(std::isnan(keys.data()[i]) == (i == 1 || i == 5));
+      CHECK(std::isnan(values.data()[i]) == (i == 4 || i == 5));
     }
   }
 }
@@ -334,9 +336,9 @@ template <class Storage>
 void check_undoing_and_forking(const Storage& storage) {
   std::mt19937 random(4);
   Pair<float, Storage> pair(kTrials[4], storage);
-  pair.append(30, 1);
-  pair.flush();
+  pair.append(60, 1);
   pair.append(20, 2);
+  pair.append(8, 8);  // every part has now grown, and has room that a fork must not share
   auto other = pair;
   {
     const QuantisedModel before = pair.model;

@@ -19,9 +19,9 @@ inline namespace ATTN_DETAIL_BUILD {
 /// The product of `Height` rows of weights with one group of channels of a tile's coded values, in integers,
 /// where one instruction does twice the products of a float one and the codes need no conversion.
 ///
-/// Formula: sum w * value = sum (w * scale) * (code - middle) + sum w * (minimum + middle * scale). The
-/// second sum stays in float. In the first, w * scale is rounded to 15 bits of the row's largest, which is
-/// well within the accuracy rule for bf16 results, and for those alone.
+/// Formula: sum w * value = sum (w * scale) * code + sum w * minimum. The second sum stays in float. In the
+/// first, w * scale is rounded to 15 bits of the row's largest, and what that loses goes to the middle code.
+/// The error is within the accuracy rule for bf16 results, and for those alone.
 template <int Bits, int Height>
 class FixedPointWeights {
  public:
@@ -29,27 +29,29 @@ class FixedPointWeights {
   static constexpr int kKeysPerStep = 4;  ///< of the look-ahead
 
   /// `weights` has zeros from `count` up to a whole vector. False if they are too small for their unit to be
-  /// a float.
+  /// a float, or if so many round the same way that the errors would add up.
   bool round(const float* weights, const TileCodes& tile, int count, std::int64_t grid_offset) {
     float scaled[Height][kMostTileKeys];
     Floats most[4] = {};
-    Floats centres[4] = {};
+    Floats exact[4] = {};
+    Floats bases[4] = {};
     for (std::int64_t key = 0; key < count; key += kLanes) {
       const Floats first = four_grids(tile, key, grid_offset);
       const Floats second = four_grids(tile, key + 2, grid_offset);
       const Floats scales = shuffle<alternate_lane<0>>(first, second);
-      const Floats middles = fma(scales, splat(kMiddle), shuffle<alternate_lane<1>>(first, second));
+      const Floats minima = shuffle<alternate_lane<1>>(first, second);
       ATTN_DETAIL_UNROLL
       for (int row = 0; row < Height; ++row) {
         const Floats weight = in_register(load(weights + row * kMostTileKeys + key));
-        store(scaled[row] + key, weight * scales);
-        most[row] = max(weight * scales, most[row]);
-        centres[row] = fma(weight, middles, centres[row]);
+        const Floats product = in_register(weight * scales);
+        store(scaled[row] + key, product);
+        most[row] = max(product, most[row]);
+        exact[row] += product;
+        bases[row] = fma(weight, minima, bases[row]);
       }
     }
     const Floats largest = reduce_four<max>(most[0], most[1], most[2], most[3]);
-    if (_mm256_movemask_ps(std::bit_cast<Floats>((largest > 0.0F) & (largest < 0x1p-110F))) != 0)
-      return false;
+    if (any((largest > 0.0F) & (largest < 0x1p-110F))) return false;
     const Floats inverse = largest > 0.0F ? kTop / largest : Floats{};
     Ints totals[4] = {};
     for (std::int64_t key = 0; key < count; key += kLanes) {
@@ -67,9 +69,10 @@ class FixedPointWeights {
     const auto real = [&totals](int row) { return __builtin_convertvector(totals[row], Floats); };
     const Floats units = largest * (1 / kTop);
     store(units_, units);
-    store(offsets_, fma(units * -kMiddle, reduce_four<add>(real(0), real(1), real(2), real(3)),
-                        reduce_four<add>(centres[0], centres[1], centres[2], centres[3])));
-    return true;
+    const Floats lost = reduce_four<add>(exact[0], exact[1], exact[2], exact[3]) -
+                        units * reduce_four<add>(real(0), real(1), real(2), real(3));
+    store(offsets_, fma(lost, splat(kMiddle), reduce_four<add>(bases[0], bases[1], bases[2], bases[3])));
+    return !any(max(lost, -lost) > units * kMostLost);
   }
 
   /// sums = sums * shrink + weights . values, for the `nth` group of channels.
@@ -84,6 +87,11 @@ class FixedPointWeights {
  private:
   static constexpr float kTop = 32767;
   static constexpr float kMiddle = 1 << (Bits - 1);
+
+  /// In units, over a tile. Chance gives about 3, and the 48 that are possible would break the accuracy rule.
+  static constexpr float kMostLost = 12;
+
+  static bool any(Ints lanes) { return _mm256_movemask_ps(std::bit_cast<Floats>(lanes)) != 0; }
 
   ATTN_DETAIL_INLINE void gather_block(const TileCodes& tile, int count, int first, int dim,
                                        const float* shrink, float* out, Lookahead& ahead) const {

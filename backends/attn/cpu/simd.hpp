@@ -116,7 +116,7 @@ ATTN_DETAIL_INLINE Floats load_bytes(const std::uint8_t* from) {
 
 /// A vector of half bytes, the low one first, each as a number from 0 to 15.
 ATTN_DETAIL_INLINE Floats load_nibbles(const std::uint8_t* from) {
-#if defined(ATTN_DETAIL_AVX512)
+#if defined(ATTN_DETAIL_AVX512) || defined(ATTN_DETAIL_WIDE_LANES)
   const Ints is_second{0, 0, 0, 0, 0, 0, 0, 0, -1, -1, -1, -1, -1, -1, -1, -1};
   const Ints words =
       is_second ? load_as<std::int32_t>(from + 4) - Ints{} : load_as<std::int32_t>(from) - Ints{};
