@@ -149,7 +149,7 @@ TEST_CASE("kvpress's pyramid tilts the window along with the rest, which is anot
   });
 }
 
-TEST_CASE("evicting twice is a composed press, and evicting between chunks a block press") {
+TEST_CASE("evicting twice is one press after another, and evicting between chunks a block press") {
   check_press("knorm_then_keydiff", [](Trial& trial) {
     trial.evict(kKnorm, trial.share());
     trial.evict(sel::KeyDiff{}, sel::Share{0.5});

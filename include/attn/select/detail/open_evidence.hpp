@@ -40,8 +40,12 @@ struct DescribeHead {
       *positions.at(at.batch, at.head, i) = source.position(head, i);
     if (lane.first > 0) return;
     if constexpr (!HasKeyEncoding<Source>) {
-      for (std::int32_t i = 1; is_sound && i < held; ++i)
-        is_sound = source.position(head, i - 1) < source.position(head, i);
+      std::int32_t last = -1;
+      for (std::int32_t i = 0; is_sound && i < held; ++i) {
+        is_sound = last < source.position(head, i);
+        last = source.position(head, i);
+      }
+      is_sound = is_sound && last < end_position(source, head);
     }
     *extents.at(0, at.batch, at.head) = is_sound ? held : -1;
     *extents.at(1, at.batch, at.head) = is_sound ? static_cast<std::int32_t>(end_position(source, head)) : 0;

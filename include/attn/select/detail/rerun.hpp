@@ -201,7 +201,7 @@ void gather_distant_mass(const B& backend, const S& spec, CacheSource<T, Space> 
     part.problem.queries = count;
     part.q = q.slice(2, first, count);
     part.q_at_end = false;
-    part.q_positions = {.first = static_cast<std::int32_t>(start)};
+    part.q_positions.first = static_cast<std::int32_t>(start);
     const View<Real<T>, Space> own = lse.view().slice(2, first, count);
     backend.attend(part, out.view().slice(2, 0, count), own, {});
     run_key_mass(backend, part, own, block.view(), {});
