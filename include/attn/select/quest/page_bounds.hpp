@@ -1,12 +1,13 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
-#include <type_traits>
 
 #include "attn/cache/counts.hpp"
 #include "attn/cache/storage.hpp"
 #include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
+#include "attn/core/math.hpp"
 
 namespace attn::detail {
 
@@ -18,6 +19,8 @@ ATTN_HD inline std::int64_t older_pages(std::int64_t tokens, std::int64_t page) 
 template <class Source>
 struct BoundPage {
   using T = typename Source::Value;
+
+  static constexpr int kChannels = 16;  ///< a fixed count lets -O2 vectorise
 
   Source source;
   View<T, typename Source::Space> bounds;
@@ -31,18 +34,41 @@ struct BoundPage {
     const std::int64_t number = older_pages(source.count(head) - added, page) + at.token;
     if (number >= older_pages(source.count(head), page)) return;
     const std::int64_t dim = bounds.extent(3) / 2;
-    T* const least = bounds.at(at.batch, at.head, number);
-    T* const most = least + dim;
+    std::int32_t c = lane.first;
+    if constexpr (Source::Space::kRowLanes == 1) {
+      for (; c + kChannels <= dim; c += kChannels) bound<kChannels>(head, number, c);
+    }
+    for (; c < dim; c += lane.step) bound<1>(head, number, c);
+  }
+
+  /// `Count` channels of one page, from `first`.
+  template <int Count>
+  ATTN_HD void bound(Head head, std::int64_t number, std::int32_t first) const {
+    Real<T> least[Count];
+    Real<T> most[Count];
+    for (int c = 0; c < Count; ++c) {
+      least[c] = kInfinity<Real<T>>;
+      most[c] = -kInfinity<Real<T>>;
+    }
     for (std::int32_t i = 0; i < page; ++i) {
       const auto index = static_cast<std::int32_t>(number * page + i);
-      const T* const stored = stored_key(head, index);
-      for (std::int32_t c = lane.first; c < dim; c += lane.step) {
-        const T key = stored != nullptr ? stored[c] : convert<T>(source.key(head, index, c));
-        const auto x = convert<Real<T>>(key);
-        // A NaN enters the maximum and stays, so that its page is read and the output shows it.
-        least[c] = i == 0 || x < convert<Real<T>>(least[c]) ? key : least[c];
-        most[c] = i == 0 || x > convert<Real<T>>(most[c]) || x != x ? key : most[c];
+      Real<T> key[Count];
+      if (const T* const stored = stored_key(head, index)) {
+        for (int c = 0; c < Count; ++c) key[c] = convert<Real<T>>((stored + first)[c]);
+      } else {
+        for (int c = 0; c < Count; ++c) key[c] = source.key(head, index, first + c);
       }
+      for (int c = 0; c < Count; ++c) {
+        least[c] = math::select(key[c] < least[c], key[c], least[c]);
+        most[c] = math::select(key[c] > most[c], key[c], most[c]);
+        // A NaN stays, so that its page is read and the output shows it.
+        most[c] = math::select(std::isnan(key[c]), key[c], most[c]);
+      }
+    }
+    T* const row = bounds.at(head.batch, head.kv_head, number, first);
+    for (int c = 0; c < Count; ++c) {
+      row[c] = convert<T>(least[c]);
+      row[bounds.extent(3) / 2 + c] = convert<T>(most[c]);
     }
   }
 

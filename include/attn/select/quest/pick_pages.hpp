@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "attn/cache/counts.hpp"
@@ -49,7 +50,7 @@ struct ScorePage {
     if (at.token >= older_pages(counts({at.batch, at.head}), page)) return;
     const auto bound = static_cast<float>(
         dot(bounds.at(at.batch, at.head, at.token), folded.at(at.batch, at.head), bounds.extent(3)));
-    score = bound != bound ? kInfinity<float> : (bound < kLowest<float> ? kLowest<float> : bound);
+    score = std::isnan(bound) ? kInfinity<float> : (bound < kLowest<float> ? kLowest<float> : bound);
   }
 
   /// Separate sums, so that the loop vectorises.
