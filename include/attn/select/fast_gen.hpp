@@ -22,11 +22,17 @@ enum class TokenKind : std::uint8_t { Other, Special, Punctuation };
 
 namespace detail {
 
-/// FastGen's ladder. Each rung keeps all that those below it do.
-enum Rung : std::int32_t { kSpecialRung, kPunctuationRung, kFrequentRung, kLocalRung, kFullRung };
+// FastGen's ladder. Each rung keeps all that those below it do.
+inline constexpr std::int32_t kSpecialRung = 0;
+inline constexpr std::int32_t kPunctuationRung = 1;
+inline constexpr std::int32_t kFrequentRung = 2;
+inline constexpr std::int32_t kLocalRung = 3;
+inline constexpr std::int32_t kFullRung = 4;
 
-/// FastGen's head state.
-enum RungState : std::int32_t { kOwnRung, kLocalWindow, kRungStates };
+// The columns of FastGen's head state, and their number.
+inline constexpr std::int32_t kOwnRung = 0;
+inline constexpr std::int32_t kLocalWindow = 1;
+inline constexpr std::int32_t kRungStates = 2;
 
 struct TokenMass {
   ATTN_HD float operator()(const auto& token) const { return token.mass(); }
