@@ -9,6 +9,27 @@
 
 namespace attn::lab::detail {
 
+template <class Rows>
+concept StoresFloats = requires(const Rows& rows) {
+  { rows.placed() } -> std::same_as<attn::detail::Placed<const float, typename Rows::Space>>;
+};
+
+template <class Rows>
+concept HasWindow = requires(const Rows& rows) {
+  rows.window();
+};
+
+template <class Rows, class B>
+concept Flushes = requires(Rows& rows, const B& backend,
+                           const attn::detail::HeldTokens<typename B::Space>& held) {
+  rows.flush(backend, held);
+};
+
+template <class Rows>
+concept RollsBack = requires(Rows& rows) {
+  rows.roll_back(rows);
+};
+
 /// A cache's storage with its type erased, so that a model's layers compile once for dense, paged and ring
 /// caches. A copy is a snapshot, as for any rows: the two share the storage object until one changes.
 template <Backend B>
@@ -31,11 +52,8 @@ class AnyRows {
   template <class Storage>
   static AnyRows of(const Storage& storage) {
     using Rows = decltype(storage.template rows<float, Space>());
-    static_assert(
-        requires(const Rows& rows) {
-          { rows.placed() } -> std::same_as<Placed>;
-        },
-        "attn: a Decoder's cache stores floats as they are; expected cache::Dense, Paged or Ring");
+    static_assert(StoresFloats<Rows>,
+                  "attn: a Decoder's cache stores floats as they are; expected cache::Dense, Paged or Ring");
     return AnyRows(std::make_shared<Holder<Rows>>(storage.template rows<float, Space>()));
   }
 
@@ -81,11 +99,6 @@ class AnyRows {
 
   template <class Rows>
   class Holder final : public Interface {
-    static constexpr bool kIsRing = requires(const Rows& rows) { rows.window(); };
-    static constexpr bool kFlushes = requires(Rows & rows, const B& backend, const Held& held) {
-      rows.flush(backend, held);
-    };
-
    public:
     explicit Holder(Rows rows) : rows_(std::move(rows)) {}
 
@@ -94,19 +107,19 @@ class AnyRows {
     const Counts& counts() const override { return rows_.counts(); }
     Placed placed() const override { return rows_.placed(); }
     CacheBytes bytes() const override { return rows_.bytes(); }
-    bool flushes() const override { return kFlushes; }
+    bool flushes() const override { return Flushes<Rows, B>; }
     void hand_over(Space space) const override { rows_.hand_over(space); }
     void fit(const B& backend) override { rows_.fit(backend); }
 
     std::int64_t window() const override {
-      if constexpr (kIsRing)
+      if constexpr (HasWindow<Rows>)
         return rows_.window();
       else
         return 0;
     }
 
     std::int64_t sinks() const override {
-      if constexpr (kIsRing)
+      if constexpr (HasWindow<Rows>)
         return rows_.sinks();
       else
         return 0;
@@ -121,11 +134,11 @@ class AnyRows {
     }
 
     void flush([[maybe_unused]] const B& backend, [[maybe_unused]] const Held& held) override {
-      if constexpr (kFlushes) rows_.flush(backend, held);
+      if constexpr (Flushes<Rows, B>) rows_.flush(backend, held);
     }
 
     void roll_back([[maybe_unused]] const Interface& saved) noexcept override {
-      if constexpr (requires { rows_.roll_back(rows_); }) {
+      if constexpr (RollsBack<Rows>) {
         // A cache that was assigned to since may have had another storage.
         if (const auto* const same = dynamic_cast<const Holder*>(&saved)) rows_.roll_back(same->rows_);
       }

@@ -1,14 +1,24 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 #include "attn/core/random.hpp"
 #include "attn/select/scorer.hpp"
 
 namespace attn::lab::detail {
+
+template <class Scorer>
+concept IsSeeded = std::integral<decltype(Scorer::seed)> && !std::is_const_v<decltype(Scorer::seed)>;
+
+template <class Scorer>
+concept SeesTokens = requires(Scorer& scorer, std::span<const std::int32_t> ids) {
+  scorer.see_tokens(0, ids);
+};
 
 /// A scorer with its type erased, so that eviction compiles once and each scorer only its scoring loops.
 ///
@@ -31,8 +41,8 @@ class AnyScorer {
     if constexpr (requires { scorer.later_needs(); }) any.later_needs_ = scorer.later_needs();
     if constexpr (requires { scorer.evicts_first(); }) any.evicts_first_ = scorer.evicts_first();
     any.takes_budget_ = select::takes_budget(scorer);
-    any.is_seeded_ = Holder<Scorer>::kIsSeeded;
-    any.sees_tokens_ = Holder<Scorer>::kSeesTokens;
+    any.is_seeded_ = IsSeeded<Scorer>;
+    any.sees_tokens_ = SeesTokens<Scorer>;
     any.scorer_ = std::make_shared<Holder<Scorer>>(std::move(scorer));
     return any;
   }
@@ -74,11 +84,6 @@ class AnyScorer {
   template <class Scorer>
   class Holder final : public Interface {
    public:
-    static constexpr bool kIsSeeded = requires(Scorer scorer) {
-      scorer.seed = attn::detail::hash(scorer.seed);
-    };
-    static constexpr bool kSeesTokens = requires(Scorer scorer, Ids ids) { scorer.see_tokens(0, ids); };
-
     explicit Holder(Scorer scorer) : scorer_(std::move(scorer)) {}
 
     std::shared_ptr<Interface> copy() const override { return std::make_shared<Holder>(scorer_); }
@@ -92,12 +97,12 @@ class AnyScorer {
     }
 
     void reseed([[maybe_unused]] std::uint64_t seed) override {
-      if constexpr (kIsSeeded)
+      if constexpr (IsSeeded<Scorer>)
         scorer_.seed = static_cast<decltype(scorer_.seed)>(attn::detail::hash(scorer_.seed, seed));
     }
 
     void see_tokens([[maybe_unused]] std::int64_t first_position, [[maybe_unused]] Ids ids) override {
-      if constexpr (kSeesTokens) scorer_.see_tokens(first_position, ids);
+      if constexpr (SeesTokens<Scorer>) scorer_.see_tokens(first_position, ids);
     }
 
    private:

@@ -18,6 +18,7 @@
 #include "attn/cpu/cpu.hpp"
 #include "attn/lab/any_layer.hpp"
 #include "attn/lab/config.hpp"
+#include "attn/lab/decoder_block.hpp"
 #include "attn/lab/decoder_cache.hpp"
 #include "attn/lab/decoder_steps.hpp"
 #include "attn/lab/decoder_weights.hpp"
@@ -176,9 +177,7 @@ class Decoder {
 
   /// Every layer's `transaction`.
   auto transaction(Cache& cache) const {
-    if (cache.size() != layers_.size()) {
-      detail::fail<ShapeError>("Decoder: the cache has ", cache.size(), " layers; expected ", layers_.size());
-    }
+    check_layers(cache);
     std::vector<decltype(cache.front().transaction())> changes;
     changes.reserve(cache.size());
     for (auto& layer : cache) changes.push_back(layer.transaction());
@@ -191,9 +190,10 @@ class Decoder {
                            std::optional<std::int64_t> rows = {}, const Progress& progress = {}) const {
     const std::int64_t tokens = std::ssize(ids);
     const std::int64_t wanted = detail::checked_rows(rows, tokens);
-    auto changes = transaction(cache);
+    check_layers(cache);
     for (std::size_t layer = 0; layer < layers_.size(); ++layer)
       cache[layer].begin_call(*layers_[layer], ids);
+    auto changes = transaction(cache);
     const std::int64_t chunk = cache.front().chunk();
     const auto read_chunk = [&](std::span<const std::int32_t> part, std::int64_t part_rows) {
       const bool is_all = part.size() == ids.size();
@@ -244,18 +244,12 @@ class Decoder {
   using Floats = Tensor<float, Space>;
   using AddPositions = std::function<Floats(const B&, Floats, std::int64_t first_position)>;
 
-  struct Block {
-    detail::Norm<Space> attention_norm;
-    detail::Norm<Space> mlp_norm;
-    detail::Mlp<Space> mlp;
-  };
-
   /// All but attention's, which its layers share.
   struct Weights {
     Floats embeddings;
     Floats head;  ///< absent if tied to `embeddings`
     std::optional<position::Learned<float, Space>> positions;
-    std::vector<Block> blocks;
+    std::vector<detail::Block<Space>> blocks;
     detail::Norm<Space> final_norm;
   };
 
@@ -267,13 +261,15 @@ class Decoder {
     return static_cast<std::size_t>(layer);
   }
 
+  void check_layers(const Cache& cache) const {
+    if (cache.size() != layers_.size()) {
+      detail::fail<ShapeError>("Decoder: the cache has ", cache.size(), " layers; expected ", layers_.size());
+    }
+  }
+
   /// Only an encoder knows its width and where it ends, so it is tried on one token.
   void check_position(const AddPositions& added, std::int64_t position) const {
     added(backend_, zeros<float>(backend_, {1, 1, config_.hidden_size}), position);
-  }
-
-  Floats normalised(Floats x, const detail::Norm<Space>& norm) const {
-    return detail::normalised(backend_, std::move(x), norm, config_.norm_epsilon);
   }
 
   Floats embed(std::span<const std::int32_t> ids, std::int64_t first_position) const {
@@ -293,13 +289,11 @@ class Decoder {
     const std::int64_t tokens = std::ssize(ids);
     Floats x = embed(ids, cache ? cache->front().seen() : 0);
     for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
-      if (cache) {
-        add_attention(x, layer, (*cache)[layer]);
-      } else {
-        Cache scratch = detail::empty_cache<B>(1, attn::cache::Dense{tokens}, {});
-        add_attention(x, layer, scratch.front());
-      }
-      add_mlp(x, layer, layer + 1 == layers_.size() ? tokens - rows : 0);
+      const detail::Block<Space>& block = weights_->blocks[layer];
+      Cache scratch = detail::empty_cache<B>(cache ? 0 : 1, attn::cache::Dense{tokens}, {});
+      detail::add_attention(backend_, config_, block, *layers_[layer],
+                            cache ? (*cache)[layer] : scratch.front(), x);
+      detail::add_mlp(backend_, config_, block, layer + 1 == layers_.size() ? tokens - rows : 0, x);
       if (progress) {
         backend_.synchronise();
         progress("running layers", static_cast<std::int64_t>(layer) + 1, config_.layers);
@@ -308,37 +302,8 @@ class Decoder {
     return x;
   }
 
-  void add_attention(Floats& x, std::size_t layer, LayerCache<B>& cache) const {
-    const std::int64_t tokens = x.extent(1);
-    const std::int64_t size = cache.step(tokens, layers_[layer]->is_divisible());
-    std::int64_t spare = 0;
-    for (std::int64_t first = 0; first < tokens; first += size) {
-      const Floats normal = normalised(tokens_of(x, first, std::min(size, tokens - first)),
-                                       weights_->blocks[layer].attention_norm);
-      detail::add_into(backend_, x, layers_[layer]->read(normal, cache), first);
-      if (first == 0 && size < tokens) spare = cache.bytes().reserved;
-    }
-    // One call would not have doubled the cache's room.
-    if (1 < size && size < tokens && cache.bytes().reserved > spare) cache.shrink_to_fit(backend_);
-    cache.end_call(backend_);
-  }
-
-  void add_mlp(Floats& x, std::size_t layer, std::int64_t from) const {
-    const Block& block = weights_->blocks[layer];
-    detail::for_each_chunk(x.extent(1) - from, [&](std::int64_t first, std::int64_t count) {
-      const Floats normal = normalised(tokens_of(x, from + first, count), block.mlp_norm);
-      detail::add_into(backend_, x, detail::feed_forward(backend_, normal, block.mlp, config_.activation),
-                       from + first);
-    });
-  }
-
-  /// A copy, [1, count, width].
-  Floats tokens_of(const Floats& x, std::int64_t first, std::int64_t count) const {
-    return cast<float>(backend_, x.view().slice(1, first, count));
-  }
-
   Tensor<float> read_out(const Floats& hidden, std::int64_t first, std::int64_t count) const {
-    const Floats normal = normalised(tokens_of(hidden, first, count), weights_->final_norm);
+    const Floats normal = detail::normalised(backend_, config_, weights_->final_norm, hidden, first, count);
     const Floats& head = weights_->head.given() ? weights_->head : weights_->embeddings;
     Tensor<float> logits = attn::detail::move_to_host(
         backend_,

@@ -137,7 +137,7 @@ class LayerCache : public select::Evicting<detail::AnyCache<B>, detail::AnyScore
     reader_ = &layer;
     if (!this->scorer().given()) return;
     this->scorer().see_tokens(this->seen(), ids);
-    if (this->seen() > 0) return;
+    if (this->seen() > this->first_position()) return;
     const select::Schedule told{schedule_.when, layer_, schedule_.every, std::ssize(ids)};
     static_cast<Base&>(*this) = Base(storage(), this->scorer(), budget_, told);
   }

@@ -118,7 +118,7 @@ TEST_CASE("a failure in a late chunk and layer leaves every layer's cache as it 
   const attn::PagePool<float> pool(
       attn::Reference{},
       {.pages = 5 * config.layers * config.kv_heads - 1, .page_size = 4, .dim = config.head_dim});
-  auto cache = model.cache(pool);
+  auto cache = model.cache(pool, FailsLate{-1}, select::Count{20});
   check_error_line<attn::Error>([&] { model(std::span(ids).first(20), cache); }, {"pages"});
   CHECK(pool.used_pages() == 0);
   const auto expected = answers("llama").read("logits");
@@ -150,6 +150,10 @@ TEST_CASE("a long prompt attends in chunks with the logits of one call, and leav
   CHECK(max_gap(model(ids, chunked_cache, 1100), whole(ids, whole_cache, 1100)) <= 2e-4);
   CHECK(max_gap(chunked_cache.front().mass(), whole_cache.front().mass()) <= 2e-4);
   CHECK(chunked_cache.back().bytes().reserved == 0);
+  auto once = model.cache(attn::cache::Dense{}, select::H2O{}, select::Share{0.1});
+  model(ids, once, 0);
+  model.evict(chunked_cache, select::H2O{}, select::Count{210});
+  CHECK(elements(once.front().positions()) == elements(chunked_cache.front().positions()));
 
   // Past its trained length, chunks would each see another length, and so change the later layers' keys.
   auto growing = model;
