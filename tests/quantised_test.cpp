@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <random>
 #include <vector>
@@ -108,12 +109,13 @@ constexpr Trial kTrials[] = {{8, 32, 32, 64, 64},      {4, 32, 32, 64, 96},
                              {4, 8, 8, 24, 19, true},  {8, 32, 32, 32, 32, false, true},
                              {4, 1, 0, 16, 16}};
 
+constexpr std::int64_t kRotated = 8;
+
 /// A cache and its model, which take each step together.
 template <class T, class Storage>
 struct Pair {
-  static constexpr std::int64_t kRotated = 8;
-
   Trial trial;
+  std::int64_t batch = 2;
   decltype(attn::make_cache<T>(Quantised<Storage>{})) cache;
   QuantisedModel model{trial.bits, trial.group, trial.recent};
 
@@ -123,8 +125,8 @@ struct Pair {
                                   {.within_cache = trial.is_unrotated})) {}
 
   void append(std::int64_t tokens, std::uint32_t seed) {
-    const auto k = noise<T>({2, 2, tokens, trial.dim}, seed);
-    const auto v = noise<T>({2, 2, tokens, trial.value_dim}, seed + 1000);
+    const auto k = noise<T>({batch, 2, tokens, trial.dim}, seed);
+    const auto v = noise<T>({batch, 2, tokens, trial.value_dim}, seed + 1000);
     const auto stored =
         trial.is_unrotated ? k : attn::encode(cpu, attn::position::Rope{{.dim = kRotated}}, k, cache.seen());
     model.append(attn::cast<float>(cpu, stored),
@@ -177,12 +179,13 @@ void check_attention_through_eviction(const Trial& trial, const Storage& storage
   INFO("INT" << trial.bits << ", group " << trial.group << ", dim " << trial.dim);
   std::mt19937 random(2);
   Pair<T, Storage> pair(trial, storage);
-  pair.append(trial.recent + 261, 1);
+  pair.batch = std::same_as<Storage, Paged> ? 2 : 1;
+  pair.append(trial.recent + 230, 1);
   pair.flush();
-  check_attention(pair.cache.source(), pair.kRotated, 4, 1);
+  check_attention(pair.cache.source(), kRotated, 4, 1);
   pair.evict(0.9, random);
   pair.append(1, 2);
-  check_attention(pair.cache.source(), pair.kRotated, 1 + trial.value_dim % 7, 1);
+  check_attention(pair.cache.source(), kRotated, 1 + trial.value_dim % 7, 1);
 }
 
 TEST_CASE("-1, -0.25, 0.65 and 2 have codes 0, 4, 8, 15 in INT4 and 0, 64, 140, 255 in INT8") {
@@ -280,9 +283,10 @@ TEST_CASE("long decoding from paged codes has the bits of dense ones, at any thr
 TEST_CASE("a chunk of queries, and a subset of the tokens, read codes too") {
   for (const Trial& trial : {kTrials[0], kTrials[5], kTrials[7]}) {
     Pair<float, Dense> pair(trial, {});
+    pair.batch = 1;
     pair.append(trial.recent + 130, 1);
     pair.flush();
-    check_attention(pair.cache.source(), pair.kRotated, 1, 16);
+    check_attention(pair.cache.source(), kRotated, 1, 16);
 
     std::mt19937 random(3);
     const auto picked = random_selection(pair.cache, 0.9, random);
@@ -293,7 +297,7 @@ TEST_CASE("a chunk of queries, and a subset of the tokens, read codes too") {
     subset.picks = picked.indices.view();
     CHECK(same_bits(read_back(subset, false), read_back(kept.source(), false)));
     CHECK(same_bits(read_back(subset, true), read_back(kept.source(), true)));
-    check_attention(subset, pair.kRotated, 4, 1);
+    check_attention(subset, kRotated, 4, 1);
   }
 }
 

@@ -187,9 +187,10 @@ struct CodedNarrow : NarrowOf<kMostTileKeys> {
     const int passes = dim / kValueChannels;
 #if defined(ATTN_DETAIL_AVX2)
     if constexpr (std::same_as<T, bf16>) {
-      FixedPointWeights<Bits, Height> whole;
-      static_assert(whole.kChannels == kValueChannels, "both products take the same channels");
-      Lookahead ahead = tile.keys_ahead(std::max(1, passes / whole.kKeysPerStep));
+      using FixedPoint = FixedPointWeights<Bits, Height>;
+      FixedPoint whole;
+      static_assert(FixedPoint::kChannels == kValueChannels, "both products take the same channels");
+      Lookahead ahead = tile.keys_ahead(std::max(1, passes / FixedPoint::kKeysPerStep));
       for (int nth = 0; nth < tile.coding.groups(dim); ++nth) {
         if (whole.round(weights, tile, count, tile.coding.grid_offset(dim, nth))) {
           whole.gather(tile, count, dim, nth, shrink, sums, ahead);
