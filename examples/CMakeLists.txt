@@ -2,16 +2,18 @@
 
 if(ATTN_BUILD_EXAMPLES)
   file(GLOB examples CONFIGURE_DEPENDS *.cpp)
-  list(FILTER examples EXCLUDE REGEX "/own_position\\.cpp$")
+  list(FILTER examples EXCLUDE REGEX "/own_(position|scorer)\\.cpp$")
   foreach(source IN LISTS examples)
     cmake_path(GET source STEM name)
     attn_add_program(example-${name} SOURCES "${source}")
     add_test(NAME example-${name} COMMAND example-${name})
   endforeach()
   if(TARGET attn::lab)
-    attn_add_program(example-own_position SOURCES own_position.cpp LIBRARIES attn::lab)
-    add_test(NAME example-own_position COMMAND example-own_position
-             "${PROJECT_SOURCE_DIR}/tests/fixtures/models/smollm2" "${CMAKE_CURRENT_SOURCE_DIR}/sample.txt")
+    foreach(name IN ITEMS own_position own_scorer)
+      attn_add_program(example-${name} SOURCES ${name}.cpp LIBRARIES attn::lab)
+      add_test(NAME example-${name} COMMAND example-${name}
+               "${PROJECT_SOURCE_DIR}/tests/fixtures/models/smollm2" "${CMAKE_CURRENT_SOURCE_DIR}/sample.txt")
+    endforeach()
   endif()
 endif()
 

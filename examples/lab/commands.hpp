@@ -41,9 +41,10 @@ struct PerplexityFlags {
   Bos bos = Bos::Auto;
 };
 
-struct EvictFlags : attn::lab::MethodOptions {
+struct EvictFlags {
   std::string task = "text";
   std::vector<std::string> methods = {"h2o", "snapkv", "l2", "streaming", "random"};
+  attn::lab::MethodOptions options;
   std::vector<std::string> controls = {"random", "recency"};
   std::vector<double> keep = {0.1, 0.2, 0.5};
   std::int64_t context = 512;

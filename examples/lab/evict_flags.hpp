@@ -47,7 +47,7 @@ inline void add_sweep_flags(CLI::App& command, EvictFlags& flags) {
       ->transform(at_least(1));
   command.add_option("--seed", flags.seed, "Seeds random methods, passkeys and the bootstrap");
   add_bos(command, flags.bos);
-  add_method_flags(command, flags);
+  add_method_flags(command, flags.options);
   add_output_flags(command, flags.outputs, "Also plot quality against the bytes held");
 }
 

@@ -85,7 +85,7 @@ class EvictRun {
            const EvictFlags& flags)
       : name_(std::move(model_name)), folder_(std::move(folder)), common_(common), flags_(flags) {
     const std::vector<std::string> names = methods_and_controls(flags);
-    attn::lab::MethodOptions options = flags;
+    attn::lab::MethodOptions options = flags.options;
     if (attn::lab::needs_token_kinds(names)) options.token_kinds = attn::lab::token_kinds(tokenizer_json());
     contest_ = load_model(common, folder_)->contest(names, options);
   }
@@ -121,8 +121,10 @@ class EvictRun {
   template <class Sweep>
   Json finish(const Sweep& sweep, const std::string& title, const Json& own = Json::object()) {
     if (sweep.resumed_trials > 0) note(sweep.resumed_trials, " trials came from ", *flags_.resume);
-    Json document = {
-        {"model", name_}, {"backend", common_.backend}, {"window", flags_.window}, {"sinks", flags_.sinks}};
+    Json document = {{"model", name_},
+                     {"backend", common_.backend},
+                     {"window", flags_.options.window},
+                     {"sinks", flags_.options.sinks}};
     document.update(own);
     document.update(attn::lab::detail::document_of(sweep));
     set_controls_apart(document, "rows", "controls");

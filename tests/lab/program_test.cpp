@@ -148,6 +148,21 @@ TEST_CASE("evict answers the user's questions as generate does, and saves every 
   check_fails({"evict", "--data", data, "--csv", data}, 2, "--data and --csv both name");
 }
 
+TEST_CASE("evict runs every method, each beside its matched control") {
+  const auto report =
+      run({"evict", "--model", model(), "--methods", "all", "--controls", "matched", "--context", "100",
+           "--continuation", "2", "--samples", "1", "--keep", "0.5", "--json"})
+          .json();
+  REQUIRE(report["rows"].size() == 14);
+  REQUIRE(report["controls"].size() == 11);
+  CHECK(report["controls"][1]["method"] == "random:h2o");
+  CHECK(report["rows"][0]["kl_minus_matched"] ==
+        doctest::Approx(report["rows"][0]["kl"].get<double>() - report["controls"][1]["kl"].get<double>()));
+  for (const auto& row : report["rows"]) {
+    CHECK(row["alr"].is_null() == (row["method"] == "fastgen" || row["method"] == "quest"));
+  }
+}
+
 TEST_CASE("evict hides passkeys at each length and depth") {
   const auto report =
       run({"evict", "--model", model(), "--task", "passkey", "--lengths", "240,260", "--depths", "0,1",
@@ -280,6 +295,8 @@ TEST_CASE("mask and base-bound say which flag is wrong") {
 TEST_CASE("usage errors exit with 2 and other errors with 1, each with one line") {
   check_fails({"evict", "--methods", "h20"}, 2, "h2o, snapkv, l2");
   check_fails({"evict", "--model", model(), "--task", "passkey", "--lengths", "999999999"}, 1, "at most 512");
+  check_fails({"evict", "--model", model(), "--context", "100", "--methods", "snapkv,vatp"}, 1,
+              "raise keep to 0.39");
   check_fails({"evict", "--depths", "0.5"}, 2, "--task passkey");
   check_fails({"evict", "--keep", "0.2,1.5"}, 2, "1.5");
   check_fails({"perplexity", "--context", "-3"}, 2, "--context");

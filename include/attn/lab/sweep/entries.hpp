@@ -76,19 +76,26 @@ inline double least_keep(const Contest& contest, std::size_t method, std::int64_
   return accepted / 1000.0;
 }
 
-/// Throws, with the remedy, if a budget is too small for its method. `origin` starts the message.
+/// Throws if a budget is too small for its method. It names the neediest, whose remedy serves all. `origin`
+/// starts the message.
 inline void check_budgets(const Contest& contest, const std::vector<Entry>& entries, std::int64_t tokens,
                           std::string_view origin) {
+  std::string cause;
+  double needed = 0;
   for (const Entry& entry : entries) {
     if (!entry.method) continue;
     contest.check(*entry.method, tokens, 1);  // what fails here, no budget mends
     try {
       contest.check(*entry.method, tokens, entry.keep);
     } catch (const ArgumentError& error) {
-      fail<ArgumentError>(origin, error.what(), ". For ", tokens, " tokens, raise keep to ",
-                          least_keep(contest, *entry.method, tokens), " or more, or protect fewer");
+      const double least = least_keep(contest, *entry.method, tokens);
+      if (least > needed) cause = error.what();
+      needed = std::max(needed, least);
     }
   }
+  if (needed == 0) return;
+  fail<ArgumentError>(origin, cause, ". For ", tokens, " tokens, raise keep to ", needed,
+                      " or more, or protect fewer");
 }
 
 }  // namespace attn::lab::detail

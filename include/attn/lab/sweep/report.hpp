@@ -112,12 +112,12 @@ Plot against_bytes(const std::vector<Row>& rows, Interval Row::*measure, double 
   Plot plot;
   plot.x_label =
       join("Bytes held (% of the full ", svg::number(mebibytes(rows.front().full_cache), 3), " MiB)");
-  plot.log_x = true;
   for (const Row& row : rows) {
     if (plot.series.empty() || plot.series.back().name != row.method) {
       const bool is_shared = row.is_control && !row.method.starts_with(kControlPrefix);
       plot.series.push_back({row.method, {}, is_shared ? Role::Control : Role::Subject});
     }
+    plot.log_x = plot.log_x || row.share_held() < 0.08;  // small budgets would crowd a linear axis
     const Interval& value = row.*measure;
     plot.series.back().points.push_back(
         {100 * row.share_held(), scale * value.mean, scale * value.low, scale * value.high});
