@@ -355,7 +355,7 @@ TEST_CASE("on the emulated device, --backend cuda reports what the CPU does") {
       on_both({"generate", "--prompt", "The tide came in", "--max-tokens", "8"});
   CHECK(cuda_text == cpu_text);
   const auto [cpu, cuda] = on_both({"evict", "--context", "40", "--continuation", "3", "--samples", "2",
-                                    "--window", "4", "--keep", "0.3"});
+                                    "--window", "4", "--keep", "0.3", "--controls", "none", "--no-timing"});
   REQUIRE(cuda["rows"].size() == 5);
   CHECK(cuda["backend"] == "cuda");
   for (std::size_t row = 0; row < 5; ++row) {
