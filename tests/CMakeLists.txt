@@ -17,11 +17,11 @@ function(attn_add_test_program name)
   add_dependencies(attn-checks ${name})
 endfunction()
 
-# For tests of small inputs, which compile in a third of the time without optimisation. Only others' headers are
-# precompiled; the examples, the docs and the package tests include attn's without them.
+# For tests of small inputs, which compile in a third of the time without optimisation. Their files are
+# compiled in batches, which share the templates that they instantiate.
 function(attn_compile_quickly name)
   target_compile_options(${name} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O0>)
-  target_precompile_headers(${name} PRIVATE <Eigen/Core> <doctest/doctest.h> <random> ${ARGN})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 endfunction()
 
 # ctest starts the costliest tests first, so that none runs alone at the end. The cost is roughly in seconds.
@@ -69,9 +69,9 @@ if(ATTN_BUILD_LAB AND sources)
   # The decoder's tests alone are optimised. They come first, so that the linker gives their kernels to the others.
   list(FILTER sources EXCLUDE REGEX "/decoder_test")
   attn_add_test_program(attn-lab-tests SOURCES lab/decoder_test.cpp ${sources} LIBRARIES attn::lab attn-test-main)
-  attn_compile_quickly(attn-lab-tests <nlohmann/json.hpp> <filesystem>)
+  attn_compile_quickly(attn-lab-tests)
   set_source_files_properties(lab/decoder_test.cpp PROPERTIES
-    COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2> SKIP_PRECOMPILE_HEADERS ON)
+    COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)
   target_compile_definitions(attn-lab-tests PRIVATE
     ATTN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   if(TARGET attn-lab)

@@ -5,6 +5,8 @@
 #include "support/error_line.hpp"
 #include "support/tensors.hpp"
 
+namespace added_position_test {
+
 // The position encoders that are added to logits or to embeddings.
 
 namespace position = attn::position;
@@ -58,3 +60,5 @@ TEST_CASE("CAPE reads the position's waves and the embedding") {
                                      {tensor({2, 1}, {1, -1}), tensor({2}, {0, 10})});
   CHECK(max_gap(attn::add_positions(attn::Reference{}, biased, x, 1), {3.08060, 6.91940}) < 1e-5);
 }
+
+}  // namespace added_position_test

@@ -16,6 +16,8 @@
 #include "support/error_line.hpp"
 #include "support/tensors.hpp"
 
+namespace core_test {
+
 using attn::Shape;
 using attn::Tensor;
 using attn::View;
@@ -23,8 +25,6 @@ using attn::View;
 static_assert(!std::is_constructible_v<View<const float>, Tensor<float>>, "a view refuses a temporary");
 static_assert(!std::is_constructible_v<View<float>, const Tensor<float>&>, "and keeps const");
 static_assert(!std::is_convertible_v<float, attn::bf16> && !std::is_convertible_v<attn::f16, float>);
-
-namespace {
 
 /// Counts disagreements with Eigen's type of the same format, on every value and around every rounding
 /// boundary.
@@ -50,8 +50,6 @@ int conversion_mismatches() {
   }
   return mismatches;
 }
-
-}  // namespace
 
 TEST_CASE("16-bit conversions round as Eigen's do") {
   CHECK(conversion_mismatches<attn::bf16, Eigen::bfloat16>() == 0);
@@ -140,3 +138,5 @@ TEST_CASE("the counter-based generator gives its published first value") {
   CHECK(attn::detail::hash(0) == 0xE220A8397B1DCDAFU);  // SplitMix64 from the seed 0
   CHECK(attn::detail::uniform(1, 0, 0, 0, 0) == doctest::Approx(0.20526));
 }
+
+}  // namespace core_test

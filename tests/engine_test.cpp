@@ -13,6 +13,8 @@
 #include "attn/attn.hpp"
 #include "support/error_line.hpp"
 
+namespace engine_test {
+
 TEST_CASE_TEMPLATE("within a ragged cache, each head's queries follow its own last key", B, attn::Reference,
                    attn::Cpu) {
   engine::check_ragged_within_cache(B{});
@@ -165,3 +167,5 @@ TEST_CASE("a rotation that follows the length sees the longest head, and refuses
   check_error_line<attn::ArgumentError>([&] { attn::attend(exact, spec, own.queries(), rotated); },
                                         {"follows the sequence's length", "unrotated keys"});
 }
+
+}  // namespace engine_test

@@ -10,7 +10,7 @@
 #include "support/error_line.hpp"
 #include "support/tensors.hpp"
 
-namespace {
+namespace layer_test {
 
 namespace sel = attn::select;
 using attn::Tensor;
@@ -63,8 +63,6 @@ struct Flaky {
   static attn::Needs needs() { return {.mass = true}; }
   float operator()(const auto& token) const { return *broken ? kNan : token.mass(); }
 };
-
-}  // namespace
 
 TEST_CASE("prefill, decode and further chunks match one pass of the reference in double") {
   check_decoding_matches_one_pass(attn::heads::Mha{{.heads = kHeads, .dim = kDim}});
@@ -216,3 +214,5 @@ TEST_CASE("wrong heads, weights, inputs and budgets are named") {
   check_error_line<attn::ArgumentError>([&] { layer.cache(Dense{}, sel::H2O{}, sel::Share{0}); },
                                         {"budget is 0"});
 }
+
+}  // namespace layer_test

@@ -11,7 +11,7 @@
 #include "support/masks.hpp"
 #include "support/tensors.hpp"
 
-namespace {
+namespace mask_attend_test {
 
 namespace mask = attn::mask;
 using attn::Coverage;
@@ -59,8 +59,6 @@ Tensor<std::int32_t> rising_positions(std::int64_t count, std::int32_t step = 1)
   for (std::int32_t i = 0; i < count; ++i) positions(i) = i * step;
   return positions;
 }
-
-}  // namespace
 
 TEST_CASE_TEMPLATE("with fewer queries than keys, every kernel gives both causal alignments", B,
                    attn::Reference, attn::Cpu) {
@@ -231,3 +229,5 @@ TEST_CASE("a scan refuses impossible sizes and a broken promise, and its map ref
   check_error_line<attn::ShapeError>([&] { return attend_masked<attn::Cpu>(map, x, x); },
                                      {"mask::BlockMap", "[1, 1, 1]", "[1, 2, 2]"});
 }
+
+}  // namespace mask_attend_test

@@ -14,7 +14,7 @@
 #include "support/masks.hpp"
 #include "support/tensors.hpp"
 
-namespace {
+namespace mask_test {
 
 namespace mask = attn::mask;
 using attn::Coverage;
@@ -115,8 +115,6 @@ void check_refuses_call(const AnyHostMask& refusing, const attn::Problem& proble
                         std::initializer_list<std::string_view> parts) {
   check_error_line<Kind>([&] { return refusing.bind(0, problem); }, parts);
 }
-
-}  // namespace
 
 TEST_CASE("each mask allows the expected number of the 64 pairs of 8 tokens") {
   CHECK(allowed_of_64(mask::Causal{}) == 36);
@@ -355,3 +353,5 @@ TEST_CASE("a mask that does not cover the call is refused by name") {
     refuses(mask::Explicit{Tensor<bool>(shape)}, call, {"mask::Explicit", shape.text(), "[3, 4, 2, 9]"});
   }
 }
+
+}  // namespace mask_test

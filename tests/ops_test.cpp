@@ -15,9 +15,9 @@
 
 TYPE_TO_STRING(attn::Reference);
 TYPE_TO_STRING(attn::Cpu);
-#define BACKENDS attn::Reference, attn::Cpu
 
-namespace {
+namespace ops_test {
+#define BACKENDS attn::Reference, attn::Cpu
 
 using attn::Site;
 using attn::Tensor;
@@ -51,8 +51,6 @@ struct Ramp {
     return static_cast<float>(index);
   }
 };
-
-}  // namespace
 
 TEST_CASE_TEMPLATE("four keys give the known weights, output and log-sum-exp", B, BACKENDS) {
   const Small x;
@@ -338,3 +336,5 @@ TEST_CASE("wrong options are named, with what was expected") {
   CHECK(max_gap(attn::attend(attn::Cpu{}, causal(), x.q, x.k, x.v, {.k_start = 2147483643}).out, {2.48744}) <
         1e-5);
 }
+
+}  // namespace ops_test

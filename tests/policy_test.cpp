@@ -10,7 +10,7 @@
 #include "support/error_line.hpp"
 #include "support/tensors.hpp"
 
-namespace {
+namespace policy_test {
 
 using attn::Coverage;
 using attn::Site;
@@ -57,8 +57,6 @@ std::vector<int> misclassified(const M& mask) {
   }
   return counts;
 }
-
-}  // namespace
 
 TEST_CASE("masks and their combinations keep the keys that they should") {
   CHECK(row_five(Causal{}) == "######..");
@@ -166,3 +164,5 @@ TEST_CASE("impossible parameters are refused by name") {
   check_error_line<attn::ShapeError>([&] { use(attn::spec().position(attn::position::Alibi{3})); },
                                      {"3 heads", "q has 2"});
 }
+
+}  // namespace policy_test

@@ -7,10 +7,10 @@
 #include "support/error_line.hpp"
 #include "support/tensors.hpp"
 
+namespace position_test {
+
 // What each rotation computes, and what every encoder refuses. The conformance suite carries them to the fast
 // backends.
-
-namespace {
 
 namespace position = attn::position;
 using position::Coordinates;
@@ -79,8 +79,6 @@ struct KeyChannel {
   static attn::Needs needs() { return {.unrotated_keys = true}; }
   float operator()(const auto& token) const { return unrotated ? token.unrotated_key(1) : token.key(1); }
 };
-
-}  // namespace
 
 TEST_CASE("each scaling gives pair 40 its published frequency") {
   const auto pair_40 = [](const Rope& rope) { return rope.frequencies()[40]; };
@@ -359,3 +357,5 @@ TEST_CASE("impossible position encoders are refused by name") {
   check_error_line<ShapeError>([&] { attn::add_positions(kExact, position::Sinusoidal{}, odd); }, {"3 wide"});
   check_error_line<ShapeError>([&] { return position::Cape<float>({table}, {table}); }, {"[32, 3]"});
 }
+
+}  // namespace position_test

@@ -6,9 +6,9 @@
 #include "support/error_line.hpp"
 #include "support/tensors.hpp"
 
-// What each score modifier computes. The conformance suite carries them to the fast backends.
+namespace score_test {
 
-namespace {
+// What each score modifier computes. The conformance suite carries them to the fast backends.
 
 namespace score = attn::score;
 
@@ -23,8 +23,6 @@ struct FourKeys {
     return attn::attend(attn::Reference{}, spec, q, k, v);
   }
 };
-
-}  // namespace
 
 TEST_CASE("the cap comes first, then the bias, and a bias of minus infinity hides its key") {
   const auto capped = attn::spec().score(score::SoftCap{1});
@@ -112,3 +110,5 @@ TEST_CASE("impossible score modifiers are refused by name") {
   check_error_line<attn::ArgumentError>(
       [] { return attn::spec().score(score::Sinks{1}).score(score::Sinks{1}); }, {"second score::Sinks"});
 }
+
+}  // namespace score_test

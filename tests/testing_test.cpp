@@ -10,7 +10,7 @@
 #include "attn/testing/check.hpp"
 #include "support/tensors.hpp"
 
-namespace {
+namespace testing_test {
 
 using attn::testing::Check;
 
@@ -135,8 +135,6 @@ struct SkewedCpu : attn::Cpu {
   }
 };
 
-}  // namespace
-
 TEST_CASE("check passes sound policies, and says so") {
   const auto report = check_planted(Planted::Nothing, {});
   CHECK(report);
@@ -247,3 +245,5 @@ TEST_CASE("check reports sizes that a policy refuses, and refuses impossible one
                        "check: queries is 6; expected 0 to the 5 tokens", attn::ArgumentError);
   CHECK_THROWS_AS(refusal({.heads = 4, .kv_heads = 3}), attn::ArgumentError);
 }
+
+}  // namespace testing_test

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstdint>
 #include <vector>
-#include "attn/cuda.hpp"
 
+#include "attn/cuda.hpp"
 #include "cuda/test_stream.hpp"
 #include "support/engine.hpp"
 

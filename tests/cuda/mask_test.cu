@@ -9,6 +9,8 @@
 #include "cuda/test_stream.hpp"
 #include "support/tensors.hpp"
 
+namespace mask_test {
+
 TEST_CASE("tables in device memory scan into the host's block map, and attend as on the reference") {
   namespace mask = attn::mask;
   const attn::Cuda cuda = test_backend();
@@ -38,3 +40,5 @@ TEST_CASE("tables in device memory scan into the host's block map, and attend as
   const auto out = attn::attend(cuda, attn::spec().mask(map), attn::to(cuda, q), device_kv, device_kv).out;
   CHECK(max_gap(out, attn::attend(attn::Reference{}, attn::spec().mask(on_host), q, kv, kv).out) < 2e-6);
 }
+
+}  // namespace mask_test

@@ -10,6 +10,8 @@
 #include "cuda/test_stream.hpp"
 #include "support/tensors.hpp"
 
+namespace operations_test {
+
 using attn::Tensor;
 
 TEST_CASE("tensors and strided views travel to the device and back, and copies there are deep") {
@@ -111,3 +113,5 @@ TEST_CASE("a matrix product takes strided and empty operands") {
   cuda.matmul(w.view().slice(1, 0, 0), w.view().slice(1, 0, 0), y.view());
   CHECK(elements(y) == std::vector<float>(4));
 }
+
+}  // namespace operations_test

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include "attn/cuda.hpp"
 
+#include "attn/cuda.hpp"
 #include "cuda/small_layer.hpp"
 #include "cuda/test_stream.hpp"
 

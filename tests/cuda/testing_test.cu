@@ -8,7 +8,7 @@
 #include "cuda/test_stream.hpp"
 #include "support/tensors.hpp"
 
-namespace {
+namespace testing_test {
 
 template <class Space>
 struct KeyPrior {
@@ -27,8 +27,6 @@ struct LatestKeys {
     return tile.q_pos.min - tile.k_pos.max >= claimed_width ? attn::Coverage::Empty : attn::Coverage::Partial;
   }
 };
-
-}  // namespace
 
 TEST_CASE("check runs on the device, against a twin whose table is on the host") {
   using attn::testing::Check;
@@ -52,3 +50,5 @@ TEST_CASE("check runs on the device, against a twin whose table is on the host")
   CHECK(twins_differ.failures().size() == 1);
   CHECK(twins_differ.failed(Check::Reference));
 }
+
+}  // namespace testing_test

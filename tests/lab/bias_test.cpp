@@ -10,15 +10,13 @@
 #include "attn/position/alibi.hpp"
 #include "attn/position/t5.hpp"
 
-// These stand with the lab's tests because their fixture is JSON.
+namespace lab_bias_test {
 
-namespace {
+// These stand with the lab's tests because their fixture is JSON.
 
 nlohmann::json transformers_biases(const char* kind) {
   return nlohmann::json::parse(std::ifstream(ATTN_FIXTURES "/biases.json")).at(kind);
 }
-
-}  // namespace
 
 TEST_CASE("T5's buckets are transformers' at every distance") {
   const auto settings = transformers_biases("t5");
@@ -48,3 +46,5 @@ TEST_CASE("ALiBi's slopes are transformers'") {
     }
   }
 }
+
+}  // namespace lab_bias_test

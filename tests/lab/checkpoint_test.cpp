@@ -16,7 +16,7 @@
 #include "support/error_line.hpp"
 #include "support/temp_dir.hpp"
 
-namespace {
+namespace lab_checkpoint_test {
 
 using attn::lab::Checkpoint;
 using attn::lab::FileError;
@@ -67,8 +67,6 @@ void check_rejected(std::string_view bytes, std::string_view cause) {
 void write_index(const TempDir& folder, const std::string& members) {
   folder.write("model.safetensors.index.json", R"({"weight_map": {)" + members + "}}");
 }
-
-}  // namespace
 
 TEST_CASE("each floating-point type is read by its own dtype, at every alignment") {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -230,3 +228,5 @@ TEST_CASE("a folder without usable weights says what it holds") {
   REQUIRE(::mkfifo((folder.path() / "model.safetensors").c_str(), 0600) == 0);
   check_error_line<FileError>(open, {"model.safetensors: is not a regular file"});
 }
+
+}  // namespace lab_checkpoint_test

@@ -16,7 +16,7 @@
 #include "support/temp_dir.hpp"
 #include "support/tensors.hpp"
 
-namespace {
+namespace lab_config_test {
 
 using attn::lab::Activation;
 using attn::lab::FileError;
@@ -117,8 +117,6 @@ void check_rope_table(const attn::lab::RopeConfig& config, const nlohmann::json&
                             by_length[i % by_length.size()]);
   }
 }
-
-}  // namespace
 
 TEST_CASE("absent config keys take the defaults of transformers") {
   CHECK(sizes_of(config_of("llama")) == Ids{32000, 4096, 11008, 32, 32, 32, 128, 2048});
@@ -425,3 +423,5 @@ TEST_CASE("a folder without a usable config.json says what it holds") {
   folder.write("config.json", "{}");
   check_error_line<FileError>(read, {"model_type is missing"});
 }
+
+}  // namespace lab_config_test

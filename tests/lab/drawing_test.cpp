@@ -12,6 +12,8 @@
 #include "support/error_line.hpp"
 #include "support/temp_dir.hpp"
 
+namespace lab_drawing_test {
+
 TEST_CASE("a survey counts a triangle's pairs and tiles, whether or not it trusts classify") {
   for (const bool trust : {false, true}) {
     const auto survey =
@@ -65,3 +67,5 @@ TEST_CASE("a logarithmic x axis has powers of ten for ticks") {
   CHECK(svg.find("middle\">100<") != std::string::npos);
   CHECK(svg.find("middle\">10000<") != std::string::npos);
 }
+
+}  // namespace lab_drawing_test

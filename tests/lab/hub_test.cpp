@@ -17,7 +17,7 @@
 #include "support/mock_hub.hpp"
 #include "support/real_model.hpp"
 
-namespace {
+namespace lab_hub_test {
 
 namespace fs = std::filesystem;
 using attn::lab::FileError;
@@ -46,8 +46,6 @@ Lines downloads(MockHub& hub) {
 fs::path partial_name() {
   return fs::path("hub/models--lab--tiny/blobs") / (MockHub::kWeightsEtag + std::string(".incomplete"));
 }
-
-}  // namespace
 
 TEST_CASE("SHA-256 matches the standard's examples") {
   attn::lab::detail::Sha256 hash;
@@ -321,3 +319,5 @@ TEST_CASE("the default model has the configuration that its authors publish" *
   CHECK(config.rope->rope().frequencies() ==
         attn::position::Rope{{.dim = 64, .base = 100000.0}}.frequencies());
 }
+
+}  // namespace lab_hub_test

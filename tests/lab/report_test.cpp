@@ -12,7 +12,7 @@
 #include "attn/lab/statistics.hpp"
 #include "attn/lab/table.hpp"
 
-namespace {
+namespace lab_report_test {
 
 using attn::lab::bootstrap_mean;
 using attn::lab::Interval;
@@ -66,8 +66,6 @@ Plot plot_of(const std::vector<double>& values, bool log_y) {
   for (const double y : values) plot.series[0].points.push_back({.x = x++, .y = y});
   return plot;
 }
-
-}  // namespace
 
 TEST_CASE("a table aligns its first column left and the others right") {
   Table table({"method", "KL", "bytes"});
@@ -277,3 +275,5 @@ TEST_CASE("a plot's words stay text") {
   CHECK(has(svg, ">nul bad\xEF\xBF\xBD</text>"));
   CHECK(has(svg, ">]]&gt;&lt;g/&gt;µ</text>"));
 }
+
+}  // namespace lab_report_test

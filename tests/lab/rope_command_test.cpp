@@ -10,7 +10,7 @@
 #include "support/program.hpp"
 #include "support/temp_dir.hpp"
 
-namespace {
+namespace lab_rope_command_test {
 
 /// The perplexity over 96 tokens of the fixture that is trained to 32 here, under these keys.
 double perplexity_with_keys(const TempDir& folder, const nlohmann::json& rope) {
@@ -29,8 +29,6 @@ void check_rope_fails(Words arguments, int code, const std::string& cause) {
   CHECK(result.out.empty());
   CHECK(result.errors.find(cause) != std::string::npos);
 }
-
-}  // namespace
 
 TEST_CASE("each of rope's methods is the model whose config.json names that method") {
   const TempDir folder;
@@ -127,3 +125,5 @@ TEST_CASE("rope gives the same on the device") {
   };
   CHECK(perplexity_on("cuda") == doctest::Approx(perplexity_on("cpu")));
 }
+
+}  // namespace lab_rope_command_test

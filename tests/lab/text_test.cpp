@@ -8,7 +8,7 @@
 #include "attn/lab/json.hpp"
 #include "support/temp_dir.hpp"
 
-namespace {
+namespace lab_text_test {
 
 using attn::lab::FileError;
 using attn::lab::read_text;
@@ -20,8 +20,6 @@ std::string text_of(std::string_view bytes) {
   const TempDir folder;
   return read_text(folder.write("story.txt", bytes));
 }
-
-}  // namespace
 
 TEST_CASE("read_text keeps UTF-8 and its line endings, and drops only a leading byte order mark") {
   CHECK(text_of("a\r\n\u00e9\r\U0001F600\n") == "a\r\n\u00e9\r\U0001F600\n");
@@ -73,3 +71,5 @@ TEST_CASE("what stands in the place of JSON is named") {
   refuses("{}\0{}"sv, "a.json: is not valid JSON: byte 2 is zero");
   refuses(std::string(100'000, '['), "a.json: nests deeper than 64 levels");
 }
+
+}  // namespace lab_text_test

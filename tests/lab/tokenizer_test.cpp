@@ -14,7 +14,7 @@
 #include "support/real_model.hpp"
 #include "support/temp_dir.hpp"
 
-namespace {
+namespace lab_tokenizer_test {
 
 using attn::lab::FileError;
 using attn::lab::Tokenizer;
@@ -71,8 +71,6 @@ std::string repeat(std::string_view part, std::size_t times) {
   for (std::size_t i = 0; i < times; ++i) text += part;
   return text;
 }
-
-}  // namespace
 
 TEST_CASE("each kind of tokenizer gives the ids and text of the tokenizers package") {
   REQUIRE(expected().at("trained").size() == 12);
@@ -207,3 +205,5 @@ TEST_CASE("damage to tokenizer.json is reported with its field") {
   CHECK_THROWS_WITH_AS((void)edited("old-metaspace", "/model/unk_token", "<?>").encode("\u9f8d"),
                        Contains(R"(needs model.unk_token "<?>")"), FileError);
 }
+
+}  // namespace lab_tokenizer_test

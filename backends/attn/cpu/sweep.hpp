@@ -43,7 +43,7 @@ class Sweep {
         blocking_(blocking),
         dim_(static_cast<int>(call.problem.dim)),
         width_(Layout::padded(dim_)),
-        tile_(call, from_sequence_zero(call, rotated), arena),
+        tile_(call, rotated, arena),
         sites_(arena.take<PanelSites<Layout>>(blocking.panels)),
         queries_(arena.take<float>(std::int64_t{blocking.panels} * kRows * width_)),
         row_(arena.take<float>(dim_)),
@@ -106,12 +106,6 @@ class Sweep {
   }
 
  private:
-  /// `Tile` finds a rotated key by its sequence's number, and the copy starts at the call's first sequence.
-  static const float* from_sequence_zero(const C& call, const float* rotated) {
-    const Problem& p = call.problem;
-    return rotated == nullptr ? nullptr : rotated - call.first_sequence * p.kv_heads * p.keys * p.dim;
-  }
-
   void place(PanelSites<Layout>& panel, int slot, std::int64_t strip) const {
     const auto head = static_cast<std::int32_t>(head_.kv_head * call_.group() + strip % call_.group());
     const std::int64_t first = strip / call_.group() * kStripRows;

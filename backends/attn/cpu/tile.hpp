@@ -73,7 +73,8 @@ class RowTile {
   const Rows<T>& keys() {
     if (std::exchange(has_keys_, true)) return keys_;
     if (rotated_ != nullptr) {
-      const std::int64_t first = (head_.batch * call_.problem.kv_heads + head_.kv_head) * call_.problem.keys;
+      const std::int64_t first =
+          (call_.local(head_.batch) * call_.problem.kv_heads + head_.kv_head) * call_.problem.keys;
       for (int i = 0; i < count(); ++i) keys_.floats[i] = rotated_ + (first + index(i)) * dim_;
     } else if (call_.rotate_keys || !point_at<Keys>(dim_, keys_)) {
       copy_rows(dim_, key_copies_, keys_, [&](int i, float* to) { copy_key(call_, head_, index(i), to); });

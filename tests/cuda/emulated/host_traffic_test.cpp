@@ -10,6 +10,8 @@
 #include "emulator/control.hpp"
 #include "support/error_line.hpp"
 
+namespace host_traffic_test {
+
 namespace sel = attn::select;
 
 TEST_CASE("a layer never waits or copies to the host, and eviction does so once, for a few bytes") {
@@ -87,3 +89,5 @@ TEST_CASE("without a usable GPU, available is false and the first use says so") 
   }
   emulator::set_device(emulator::Device::Sm86);
 }
+
+}  // namespace host_traffic_test

@@ -9,7 +9,7 @@
 #include "emulator/control.hpp"
 #include "support/tensors.hpp"
 
-namespace {
+namespace kernel_traffic_test {
 
 constexpr auto kCausal = attn::mask::Causal{};
 
@@ -30,8 +30,6 @@ emulator::Counters count(const S& spec, const attn::Shape& q_shape, const attn::
   cuda.synchronise();
   return emulator::counters();
 }
-
-}  // namespace
 
 TEST_CASE_TEMPLATE("no access to shared memory meets a bank conflict", T, attn::bf16, float) {
   emulator::count_all_bank_conflicts(true);
@@ -68,3 +66,5 @@ TEST_CASE("decode copies each key and value once for its whole group, 16 bytes a
 TEST_CASE("with the caller's outputs and workspace, a call allocates nothing") {
   CHECK(count(attn::spec().mask(kCausal), {1, 4, 1, 64}, {1, 1, 1000, 64}, true).allocations == 0);
 }
+
+}  // namespace kernel_traffic_test

@@ -1,13 +1,11 @@
-#pragma once
-
 #include <doctest/doctest.h>
 
-#include <attn/cuda.hpp>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
+#include "attn/cuda.hpp"
 #include "cuda/test_stream.hpp"
 #include "support/quantised_model.hpp"
 #include "support/tensors.hpp"

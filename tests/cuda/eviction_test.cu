@@ -1,13 +1,11 @@
-#pragma once
-
 #include <doctest/doctest.h>
 
-#include <attn/cuda.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "attn/cpu/cpu.hpp"
+#include "attn/cuda.hpp"
 #include "cuda/small_layer.hpp"
 #include "cuda/test_stream.hpp"
 #include "support/error_line.hpp"

@@ -1,9 +1,6 @@
-#pragma once
-
 #include <doctest/doctest.h>
 
-#include <attn/cuda.hpp>
-
+#include "attn/cuda.hpp"
 #include "cuda/test_stream.hpp"
 #include "support/dmc_cases.hpp"
 #include "support/quest_cases.hpp"
