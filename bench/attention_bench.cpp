@@ -5,12 +5,13 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
-#include <random>
 
 #include "attn/attn.hpp"
 #include "ceilings.hpp"
+#include "operands.hpp"
+#include "turns.hpp"
 
-namespace {
+namespace attention_bench {
 
 struct Case {
   std::int64_t heads;
@@ -23,17 +24,7 @@ struct Case {
   double pairs() const { return static_cast<double>(queries * (2 * keys - queries + 1)) / 2; }
 };
 
-template <class T>
-attn::Tensor<T> noise(const attn::Shape& shape, std::uint32_t seed) {
-  std::minstd_rand random(seed);
-  std::uniform_real_distribution<float> unit_variance(-1.732F, 1.732F);
-  attn::Tensor<T> tensor(shape);
-  for (T& x : tensor) x = T(unit_variance(random));
-  return tensor;
-}
-
-/// Times `kernel` in turns with bare multiply-adds and bare reads of its size, since a shared host's speed
-/// drifts within seconds. The best of each counts.
+/// Times `kernel` in turns with bare multiply-adds and bare reads of its size.
 template <class Kernel>
 void measure(benchmark::State& state, double flops, double bytes, std::int64_t workspace,
              const Kernel& kernel) {
@@ -72,32 +63,12 @@ struct Operands {
   void attend(const S& spec) {
     attn::attend_into(attn::Cpu{}, spec, q, k, v, {out});
   }
-
-  /// Compares each head's last query with the reference.
-  template <class S>
-  bool is_right(const S& spec) {
-    attend(spec);
-    const std::int64_t last = q.extent(2) - 1;
-    const auto exact = attn::attend(attn::Reference{}, spec, q.view().slice(2, last, 1), k, v).out;
-    double error = 0;
-    double size = 0;
-    for (std::int64_t head = 0; head < out.extent(1); ++head) {
-      for (std::int64_t c = 0; c < out.extent(3); ++c) {
-        const double expected = static_cast<float>(exact(0, head, 0, c));
-        error += std::pow(static_cast<float>(out(0, head, last, c)) - expected, 2);
-        size += expected * expected;
-      }
-    }
-    return std::sqrt(error / size) <= (sizeof(T) == 4 ? 2e-6 : 0x1p-8);
-  }
 };
-
-auto causal() { return attn::spec().mask(attn::mask::Causal{}); }
 
 template <class T>
 void attend(benchmark::State& state, T /*element*/, Case size) {
   Operands<T> data(size);
-  if (!data.is_right(causal())) return state.SkipWithError("the result differs from the reference");
+  if (!attends_right(causal(), data.q, data.k, data.v)) return state.SkipWithError(kWrongResult);
   measure(state, 4 * size.pairs() * static_cast<double>(size.heads * size.dim),
           static_cast<double>(data.k.bytes() + data.v.bytes()),
           attn::workspace_bytes(attn::Cpu{}, causal(), data.q, data.k, data.v),
@@ -108,18 +79,10 @@ void attend(benchmark::State& state, T /*element*/, Case size) {
 template <class S>
 void against_causal(benchmark::State& state, const S& spec, Case size) {
   Operands<float> data(size);
-  if (!data.is_right(spec)) return state.SkipWithError("the result differs from the reference");
-  double plain = std::numeric_limits<double>::infinity();
-  double best = plain;
-  for ([[maybe_unused]] const auto round : state) {
-    plain = std::min(plain, seconds([&] { data.attend(causal()); }));
-    const double time = seconds([&] { data.attend(spec); });
-    state.SetIterationTime(time);
-    best = std::min(best, time);
-  }
-  state.counters["best_ms"] = best * 1e3;
-  state.counters["causal_ms"] = plain * 1e3;
-  state.counters["time_ratio"] = best / plain;
+  if (!attends_right(spec, data.q, data.k, data.v)) return state.SkipWithError(kWrongResult);
+  compare(
+      state, [&] { return seconds([&] { data.attend(causal()); }); },
+      [&] { return seconds([&] { data.attend(spec); }); });
 }
 
 void key_mass(benchmark::State& state, Case size) {
@@ -142,41 +105,33 @@ struct Decay {
   }
 };
 
-void in_turns(benchmark::internal::Benchmark* benchmark) {
-  benchmark->UseManualTime()->Iterations(21)->Unit(benchmark::kMillisecond);
-}
-
-void in_few_turns(benchmark::internal::Benchmark* benchmark) {
-  benchmark->UseManualTime()->Iterations(3)->Unit(benchmark::kMillisecond);
-}
-
 constexpr Case kLongPrefill{8, 2, 16384, 16384};
 constexpr Case kPrefill{8, 2, 4096, 4096};
 constexpr Case kDecode{32, 8, 1, 65536};
 
-}  // namespace
-
-BENCHMARK_CAPTURE(attend, prefill_fp32, 0.0F, kPrefill)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, prefill_bf16, attn::bf16{}, kPrefill)->Apply(in_turns);
-BENCHMARK_CAPTURE(key_mass, prefill_fp32, kPrefill)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, decode_fp32, 0.0F, kDecode)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, decode_bf16, attn::bf16{}, kDecode)->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, decode_mha, 0.0F, Case{32, 32, 1, 16384})->Apply(in_turns);
-BENCHMARK_CAPTURE(attend, decode_mqa, 0.0F, Case{32, 1, 1, 262144})->Apply(in_turns);
+BENCHMARK_CAPTURE(attend, prefill_fp32, 0.0F, kPrefill)->Apply(in_turns<21>);
+BENCHMARK_CAPTURE(attend, prefill_bf16, attn::bf16{}, kPrefill)->Apply(in_turns<21>);
+BENCHMARK_CAPTURE(key_mass, prefill_fp32, kPrefill)->Apply(in_turns<21>);
+BENCHMARK_CAPTURE(attend, decode_fp32, 0.0F, kDecode)->Apply(in_turns<21>);
+BENCHMARK_CAPTURE(attend, decode_bf16, attn::bf16{}, kDecode)->Apply(in_turns<21>);
+BENCHMARK_CAPTURE(attend, decode_mha, 0.0F, Case{32, 32, 1, 16384})->Apply(in_turns<21>);
+BENCHMARK_CAPTURE(attend, decode_mqa, 0.0F, Case{32, 1, 1, 262144})->Apply(in_turns<21>);
 
 BENCHMARK_CAPTURE(against_causal, rope, causal().position(attn::position::Rope{{.dim = 128}}), kPrefill)
-    ->Apply(in_turns);
+    ->Apply(in_turns<21>);
 BENCHMARK_CAPTURE(against_causal, alibi, causal().position(attn::position::Alibi{8}), kPrefill)
-    ->Apply(in_turns);
+    ->Apply(in_turns<21>);
 BENCHMARK_CAPTURE(against_causal, t5,
                   causal().position(attn::position::T5Bias{noise<float>({32, 8}, 4),
                                                            {.bidirectional = false}}),
                   kPrefill)
-    ->Apply(in_turns);
+    ->Apply(in_turns<21>);
 BENCHMARK_CAPTURE(against_causal, soft_cap, causal().score(attn::score::SoftCap{30}), kPrefill)
-    ->Apply(in_turns);
-BENCHMARK_CAPTURE(against_causal, own_modifier, causal().score(Decay{}), kPrefill)->Apply(in_turns);
+    ->Apply(in_turns<21>);
+BENCHMARK_CAPTURE(against_causal, own_modifier, causal().score(Decay{}), kPrefill)->Apply(in_turns<21>);
 BENCHMARK_CAPTURE(against_causal, sinks, causal().score(attn::score::Sinks{noise<float>({8}, 4)}), kPrefill)
-    ->Apply(in_turns);
+    ->Apply(in_turns<21>);
 BENCHMARK_CAPTURE(against_causal, window_512, attn::spec().mask(attn::mask::Window{512}), kLongPrefill)
-    ->Apply(in_few_turns);
+    ->Apply(in_turns<3>);
+
+}  // namespace attention_bench

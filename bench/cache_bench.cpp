@@ -2,124 +2,66 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
-#include <limits>
 #include <random>
 #include <vector>
 
 #include "attn/attn.hpp"
-#include "ceilings.hpp"
+#include "operands.hpp"
+#include "turns.hpp"
 
 namespace cache_bench {
 
 using attn::bf16;
-using attn::Tensor;
 
 constexpr std::int64_t kHeads = 32;
-constexpr std::int64_t kKvHeads = 8;
-constexpr std::int64_t kKeys = 65536;
+constexpr std::int64_t kRows = 8 * 65536;  ///< of all KV heads
 constexpr std::int64_t kDim = 128;
 constexpr std::int64_t kPageSize = 16;
 
-Tensor<bf16> noise(std::int64_t heads, std::int64_t tokens, std::uint32_t seed) {
-  std::minstd_rand random(seed);
-  std::uniform_real_distribution<float> unit_variance(-1.732F, 1.732F);
-  Tensor<bf16> tensor({1, heads, tokens, kDim});
-  for (bf16& x : tensor) x = bf16(unit_variance(random));
-  return tensor;
+template <class T, class Storage>
+auto filled(const Storage& storage, std::int64_t kv_heads) {
+  const attn::Shape shape{1, kv_heads, kRows / kv_heads, kDim};
+  auto cache = attn::make_cache<T>(storage);
+  cache.append(attn::Cpu{}, causal(), noise<T>(shape, 2), noise<T>(shape, 3));
+  cache.flush(attn::Cpu{});
+  return cache;
 }
 
-auto causal() { return attn::spec().mask(attn::mask::Causal{}); }
-
-/// One text, and its dense cache to compare with.
-struct Decoding {
-  Tensor<bf16> q = noise(kHeads, 1, 1);
-  Tensor<bf16> k = noise(kKvHeads, kKeys, 2);
-  Tensor<bf16> v = noise(kKvHeads, kKeys, 3);
-  Tensor<bf16> out{q.shape()};
-  attn::DenseCache<bf16> dense = filled(attn::cache::Dense{});
-
-  template <class Storage>
-  auto filled(const Storage& storage) const -> decltype(attn::make_cache<bf16>(storage)) {
-    auto cache = attn::make_cache<bf16>(storage);
-    cache.append(attn::Cpu{}, causal(), k, v);
-    cache.flush(attn::Cpu{});
-    return cache;
-  }
-
-  template <class... Keys>
-  void attend(const Keys&... keys) {
-    attn::attend_into(attn::Cpu{}, causal(), q, keys..., {out});
-  }
-
-  template <class... Keys>
-  bool is_right(const Keys&... keys) {
-    attend(keys...);
-    const auto exact = attn::attend(attn::Reference{}, causal(), q, keys...).out;
-    double error = 0;
-    double size = 0;
-    for (std::int64_t i = 0; i < out.size(); ++i) {
-      const double expected = static_cast<float>(exact.data()[i]);
-      error += std::pow(static_cast<float>(out.data()[i]) - expected, 2);
-      size += expected * expected;
-    }
-    return std::sqrt(error / size) <= 0x1p-8;
-  }
-
-  /// Times the two in turns, since a shared host's speed drifts within seconds. The best of each counts.
-  template <class... Keys>
-  void against_dense(benchmark::State& state, const Keys&... keys) {
-    if (!is_right(keys...)) return state.SkipWithError("the result differs from the reference");
-    double plain = std::numeric_limits<double>::infinity();
-    double best = plain;
-    for ([[maybe_unused]] const auto round : state) {
-      plain = std::min(plain, seconds([&] { attend(dense); }));
-      const double time = seconds([&] { attend(keys...); });
-      state.SetIterationTime(time);
-      best = std::min(best, time);
-    }
-    state.counters["best_ms"] = best * 1e3;
-    state.counters["dense_ms"] = plain * 1e3;
-    state.counters["time_ratio"] = best / plain;
-  }
-};
-
-void decode_tensors(benchmark::State& state) {
-  Decoding text;
-  text.against_dense(state, text.k, text.v);
-}
-
-template <class Storage>
-void decode_cache(benchmark::State& state, const Storage& storage) {
-  Decoding text;
-  const auto cache = text.filled(storage);
+template <class T, class Storage>
+void decode_cache(benchmark::State& state, T /*element*/, const Storage& storage, std::int64_t kv_heads = 8) {
+  const auto q = noise<T>({1, kHeads, 1, kDim}, 1);
+  const auto dense = filled<T>(attn::cache::Dense{}, kv_heads);
+  const auto cache = filled<T>(storage, kv_heads);
+  if (!attends_right(causal(), q, cache)) return state.SkipWithError(kWrongResult);
   state.counters["bytes_ratio"] =
-      static_cast<double>(cache.bytes().total()) / static_cast<double>(text.dense.bytes().total());
-  text.against_dense(state, cache);
+      static_cast<double>(cache.bytes().total()) / static_cast<double>(dense.bytes().total());
+  compare(
+      state, [&] { return seconds([&] { attn::attend(attn::Cpu{}, causal(), q, dense); }); },
+      [&] { return seconds([&] { attn::attend(attn::Cpu{}, causal(), q, cache); }); });
 }
 
 /// A pool hands out the pages that were freed last, so freeing all in a random order scatters the next cache.
-void decode_scattered_pages(benchmark::State& state) {
-  constexpr std::int64_t kPages = kKvHeads * kKeys / kPageSize;
-  const attn::PagePool<bf16> pool(attn::Cpu{}, {.pages = kPages, .page_size = kPageSize, .dim = kDim});
-  const auto token = noise(1, 1, 4);
-  std::vector<attn::PagedCache<bf16>> others(kPages, attn::make_cache<bf16>(pool));
+template <class T>
+void decode_scattered(benchmark::State& state, T element, std::int64_t kv_heads) {
+  constexpr std::int64_t kPages = kRows / kPageSize;
+  const attn::PagePool<T> pool(attn::Cpu{}, {.pages = kPages, .page_size = kPageSize, .dim = kDim});
+  const auto token = noise<T>({1, 1, 1, kDim}, 4);
+  std::vector<attn::PagedCache<T>> others(kPages, attn::make_cache<T>(pool));
   for (auto& other : others) other.append(attn::Cpu{}, causal(), token, token);
   std::shuffle(others.begin(), others.end(), std::minstd_rand(5));
   while (!others.empty()) others.pop_back();
-  decode_cache(state, pool);
+  decode_cache(state, element, pool, kv_heads);
 }
 
-void in_turns(benchmark::internal::Benchmark* benchmark) {
-  benchmark->UseManualTime()->Iterations(41)->Unit(benchmark::kMillisecond);
-}
-
-BENCHMARK(decode_tensors)->Apply(in_turns);
-BENCHMARK_CAPTURE(decode_cache, paged, attn::cache::Paged{})->Apply(in_turns);
-BENCHMARK(decode_scattered_pages)->Apply(in_turns);
-BENCHMARK_CAPTURE(decode_cache, int8, attn::cache::Int8{})->Apply(in_turns);
-BENCHMARK_CAPTURE(decode_cache, int4, attn::cache::Int4{})->Apply(in_turns);
-BENCHMARK_CAPTURE(decode_cache, int8_paged, attn::cache::Int8{}.over(attn::cache::Paged{}))->Apply(in_turns);
+BENCHMARK_CAPTURE(decode_cache, paged_bf16, bf16{}, attn::cache::Paged{})->Apply(in_turns<41>);
+BENCHMARK_CAPTURE(decode_cache, paged_fp32, 0.0F, attn::cache::Paged{})->Apply(in_turns<41>);
+BENCHMARK_CAPTURE(decode_scattered, bf16, bf16{}, 8)->Apply(in_turns<41>);
+BENCHMARK_CAPTURE(decode_scattered, fp32, 0.0F, 8)->Apply(in_turns<41>);
+BENCHMARK_CAPTURE(decode_scattered, bf16_mha, bf16{}, kHeads)->Apply(in_turns<41>);
+BENCHMARK_CAPTURE(decode_cache, int8, bf16{}, attn::cache::Int8{})->Apply(in_turns<41>);
+BENCHMARK_CAPTURE(decode_cache, int4, bf16{}, attn::cache::Int4{})->Apply(in_turns<41>);
+BENCHMARK_CAPTURE(decode_cache, int8_paged, bf16{}, attn::cache::Int8{}.over(attn::cache::Paged{}))
+    ->Apply(in_turns<41>);
 
 }  // namespace cache_bench

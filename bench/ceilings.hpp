@@ -2,20 +2,12 @@
 
 #include <benchmark/benchmark.h>
 
-#include <chrono>
 #include <cstdint>
 
 #include "attn/core/tensor.hpp"
 #include "attn/cpu/cpu.hpp"
 
 // What this machine can do at best: nothing but multiply-adds, and nothing but reads, on all cores.
-
-template <class Work>
-double seconds(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 namespace ceilings {
 

@@ -136,24 +136,5 @@ class CodedTile : public Plain {
   bool has_codes_ = false;
 };
 
-// A quantised source decodes in `CodedNarrow` wherever another would in `Narrow`.
-
-template <class Layout, class C>
-class Attend;
-template <class Layout, class C>
-class KeyMass;
-
-template <class C>
-requires CodedSource<typename C::Source>
-class Attend<Narrow, C> : public Attend<CodedNarrow, C> {
-  using Attend<CodedNarrow, C>::Attend;
-};
-
-template <class C>
-requires CodedSource<typename C::Source>
-class KeyMass<Narrow, C> : public KeyMass<CodedNarrow, C> {
-  using KeyMass<CodedNarrow, C>::KeyMass;
-};
-
 }  // namespace ATTN_DETAIL_BUILD
 }  // namespace attn::detail::cpu

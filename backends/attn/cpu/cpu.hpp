@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 
 #include "attn/core/call.hpp"
 #include "attn/core/error.hpp"
@@ -11,6 +12,7 @@
 #include "attn/core/view.hpp"
 #include "attn/cpu/attend.hpp"
 #include "attn/cpu/build.hpp"
+#include "attn/cpu/coded_narrow.hpp"
 #include "attn/cpu/key_mass.hpp"
 #include "attn/cpu/matmul.hpp"
 #include "attn/cpu/team.hpp"
@@ -24,7 +26,8 @@ inline namespace ATTN_DETAIL_BUILD {
 template <template <class, class> class Kernel, class C, class Use>
 auto with_kernel(const Team& team, const C& call, const Use& use) {
   static_assert(!std::same_as<typename C::Value, double>, "attn: double runs on attn::Reference alone");
-  return prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call)) : use(Kernel<Narrow, C>(team, call));
+  using Decoding = std::conditional_t<CodedSource<typename C::Source>, CodedNarrow, Narrow>;
+  return prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call)) : use(Kernel<Decoding, C>(team, call));
 }
 
 }  // namespace ATTN_DETAIL_BUILD

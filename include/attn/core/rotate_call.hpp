@@ -12,6 +12,16 @@
 
 namespace attn::detail {
 
+/// A bound rotation's inverse.
+template <class R>
+struct Reversed {
+  R rotation;
+
+  ATTN_HD Pairing pairing() const { return rotation.pairing(); }
+  ATTN_HD double angle(std::int32_t pair, RotarySite site) const { return -angle_of(rotation, pair, site); }
+  ATTN_HD double attention_factor() const { return 1 / attention_factor_of(rotation); }
+};
+
 template <class C, class T>
 struct RotateQuery {
   C call;

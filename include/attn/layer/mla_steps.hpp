@@ -16,14 +16,6 @@
 
 namespace attn::detail {
 
-template <class T>
-struct ScaleElement {
-  T* x;
-  Real<T> factor;
-
-  ATTN_HD void operator()(std::int64_t i) const { x[i] = convert<T>(convert<Real<T>>(x[i]) * factor); }
-};
-
 /// `GroupedSteps`' counterpart for latent attention. Checkpoints put a head's rotary part last; here it comes
 /// first, where rotations look for it.
 template <class T, class Space>
@@ -83,10 +75,9 @@ class MlaSteps {
   template <class B, class S, class Source>
   Owned attend(const B& backend, const S& spec, const Owned& q, const Source& latents,
                const LayerCall<T, Space>& call) const {
-    const S scaled = spec.scale(spec.parts().scale.value_or(default_scale(spec.parts().rotation)));
     return heads_.form_for(q.extent(1), latents.shape().keys) == heads::MlaForm::Absorbed
-               ? attend_absorbed(backend, scaled, q, latents, call)
-               : attend_expanded(backend, scaled, q, latents, call);
+               ? attend_absorbed(backend, scaled(spec), q, latents, call)
+               : attend_expanded(backend, scaled(spec), q, latents, call);
   }
 
   template <class B>
@@ -95,24 +86,24 @@ class MlaSteps {
     return holder.view().transposed(0, 1);
   }
 
-  /// A cache can weigh its latents only by absorbed queries, whichever form attended. Eviction may be given a
-  /// spec without a scale, so the queries make up for the default that it then takes from the latent's size.
+  /// A cache can weigh its latents only by absorbed queries, whichever form attended.
   template <class B, class S, class Cache>
   void observe(const B& backend, const S& spec, const Owned& q, const Tensor<Real<T>, Space>& lse,
                Cache& cache) const {
     if (!cache.needs().mass && cache.needs().queries == 0) {
       return cache.observe(backend, spec, by_head(q, heads_.heads()), lse);
     }
-    Owned absorbed = absorb(backend, q);
-    if (!spec.parts().scale) {
-      const double factor =
-          default_scale(spec.parts().rotation) * std::sqrt(static_cast<double>(heads_.cache_width()));
-      backend.for_each(absorbed.size(), 1, ScaleElement<T>{absorbed.data(), static_cast<Real<T>>(factor)});
-    }
-    cache.observe(backend, spec, absorbed.view().transposed(0, 1), lse);
+    const Owned absorbed = absorb(backend, q);
+    cache.observe(backend, scaled(spec), absorbed.view().transposed(0, 1), lse);
   }
 
  private:
+  /// A call's default scale would come from the latent's size.
+  template <class S>
+  S scaled(const S& spec) const {
+    return spec.scale(spec.parts().scale.value_or(default_scale(spec.parts().rotation)));
+  }
+
   void check_weights() const {
     const bool is_low_rank = heads_.q_rank() > 0;
     if (is_low_rank) {

@@ -10,14 +10,6 @@
 
 namespace attn::detail {
 
-template <class R>
-struct Unturn {
-  const R& rotation;
-
-  ATTN_HD double attention_factor() const { return 1 / attention_factor_of(rotation); }
-  ATTN_HD double angle(std::int32_t pair, RotarySite site) const { return -angle_of(rotation, pair, site); }
-};
-
 /// Takes its query's encoding off a row of the output.
 template <class C>
 struct UnturnOutput {
@@ -26,7 +18,7 @@ struct UnturnOutput {
 
   ATTN_HD void operator()(std::int64_t index, Lane lane) const {
     const Place at = place_of(index, call.problem.heads, call.problem.queries);
-    rotate_lane(Unturn<decltype(call.rotation)>{call.rotation}, call.rotation.pairing(),
+    rotate_lane(Reversed<const decltype(call.rotation)&>{call.rotation}, call.rotation.pairing(),
                 call.rotary_query(call.query_site(at.batch, at.head, at.token)),
                 out.at(at.batch, at.head, at.token), lane);
   }

@@ -15,16 +15,6 @@ namespace attn {
 
 namespace detail {
 
-/// A bound rotation's inverse.
-template <class R>
-struct Reversed {
-  R rotation;
-
-  ATTN_HD Pairing pairing() const { return rotation.pairing(); }
-  ATTN_HD double angle(std::int32_t pair, RotarySite site) const { return -angle_of(rotation, pair, site); }
-  ATTN_HD double attention_factor() const { return 1 / attention_factor_of(rotation); }
-};
-
 template <class B, class R, class T, class Space>
 Placed<const T, Space> turn_keys(const B& backend, const R& bound, EvidenceParts<T, Space>& parts) {
   const CacheSource<T, Space>& source = parts.source;
