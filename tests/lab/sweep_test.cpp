@@ -505,6 +505,7 @@ TEST_CASE("passkeys lie at their depths in prompts of the exact length, and are 
     keys.insert(key);
     CHECK(key.size() == 5);
     CHECK(question.prompt.size() == 380);
+    CHECK(part(0, 380).ends_with("assistant\nThe pass key is "));
     CHECK(part(at.first, at.count).starts_with(" The pass key is " + key + "."));
     CHECK_FALSE(holds(part(0, question.context_tokens), "What"));
     const std::int64_t start = questions[0].hiding.value().key.first;

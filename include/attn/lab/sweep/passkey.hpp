@@ -40,6 +40,11 @@ class PasskeyWriter {
         filler_(chat.encode(filler)) {
     if (filler_.empty())
       fail<ArgumentError>("passkey: the text has no tokens; expected some to hide a key in");
+    // Where the space before a number is a token of its own, it goes into the prompt. A small model that
+    // knows the key still tends to go on with "the" or "a".
+    std::vector<std::int32_t> lead = chat.encode("is 1");
+    if (!lead.empty()) lead.pop_back();
+    if (tokenizer.decode(lead).ends_with(' ')) frame_.prompt.push_back(lead.back());
     for (const std::int32_t& id : filler_) {
       const std::string piece = tokenizer.decode({&id, 1});
       ends_sentence_.push_back(piece.find_first_of(".!?") != std::string::npos);
