@@ -28,7 +28,7 @@ inline Ids long_text(std::size_t tokens) {
   return ids;
 }
 
-inline const std::vector<std::string> kAllMethods(lab::kMethodNames.begin(), lab::kMethodNames.end());
+inline std::vector<std::string> all_methods() { return {lab::kMethodNames.begin(), lab::kMethodNames.end()}; }
 
 /// Keeps the tokens whose ids are largest.
 struct LargeIds {
@@ -51,7 +51,7 @@ TEST_CASE("each built-in method reads from the shared prefill as from a cache of
   const Ids ids = long_text(106);
   const auto prompt = std::span(ids).first(100);
   const auto rest = std::span(ids).last(6);
-  std::vector<std::string> names = kAllMethods;
+  std::vector<std::string> names = all_methods();
   names.emplace_back("random:l2");
   names.emplace_back("random:adakv");
   const auto contest = lab::contest(model, lab::builtin_methods(names, small_options()));
@@ -61,7 +61,8 @@ TEST_CASE("each built-in method reads from the shared prefill as from a cache of
 
   std::size_t method = 0;
   const auto check = [&](const auto& scorer, const select::AnyBudget& budget) {
-    CAPTURE(names[method]);
+    const std::string& name = names.at(method);
+    CAPTURE(name);
     const auto reading = prefilled->evicted(method++, 0.45, 7);
     auto cache = model.cache(attn::cache::Dense{}, scorer, budget);
     model(prompt, cache, 0);
@@ -141,10 +142,10 @@ TEST_CASE("every method streams alike on dense and paged caches, and one with a 
   const Ids ids = long_text(200);
   lab::MethodOptions options = small_options();
   options.whole_layers = 0;
-  const auto contest = lab::contest(model, lab::builtin_methods(kAllMethods, options));
-  for (std::size_t method = 0; method < kAllMethods.size(); ++method) {
+  const auto contest = lab::contest(model, lab::builtin_methods(all_methods(), options));
+  for (std::size_t method = 0; method < lab::kMethodNames.size(); ++method) {
     for (const bool renumber : {false, true}) {
-      CAPTURE(kAllMethods[method]);
+      CAPTURE(contest->methods()[method].name);
       CAPTURE(renumber);
       const auto dense = contest->streamed(method, {.budget = 42, .chunk = 25, .renumber = renumber});
       const auto paged = contest->streamed(

@@ -53,7 +53,7 @@ TEST_CASE_TEMPLATE("a schedule evicts after each chunk and token as a caller wou
   // A quarter of the first call's 36 tokens, not of its first chunk.
   auto dense = model.cache(attn::cache::Dense{}, h2o, select::Share{0.25}, {kAlways, 14});
   auto paged = model.cache(attn::cache::Paged{4}, h2o, select::Count{9}, {kAlways, 14});
-  auto by_hand = model.cache(h2o.needs());
+  auto by_hand = model.cache(select::H2O::needs());
   for (const auto call : {std::span(ids).first(36), std::span(ids).subspan(36, 1), std::span(ids).last(3)}) {
     const auto logits = model(call, dense);
     CHECK(max_gap(model(call, paged), logits) <= 2e-5);
@@ -102,8 +102,8 @@ TEST_CASE(
 TEST_CASE("a failure in a late chunk and layer leaves every layer's cache as it was") {
   const lab::Decoder model(attn::Reference{}, fixture("llama"));
   const Ids ids = read_ids(answers("llama"), "ids");
-  const auto check = [&](const auto& storage) {
-    auto cache = model.cache(storage, FailsLate{35}, select::Count{6}, {kAlways, 5});
+  const auto check = [&](const auto& storage, std::int64_t chunk = 5) {
+    auto cache = model.cache(storage, FailsLate{35}, select::Count{6}, {kAlways, chunk});
     model(std::span(ids).first(20), cache);
     auto untouched = cache;
     check_error_line<attn::ArgumentError>([&] { model(std::span(ids).last(20), cache); }, {"NaN"});
@@ -113,6 +113,7 @@ TEST_CASE("a failure in a late chunk and layer leaves every layer's cache as it 
   check(attn::cache::Dense{});
   check(attn::cache::Paged{4});
   check(attn::cache::Ring{8});
+  check(attn::cache::Ring{8}, 1);  // single tokens overwrite their slots
 
   const lab::ModelConfig& config = model.config();
   const attn::PagePool<float> pool(
