@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "attn/attn.hpp"
@@ -169,6 +170,31 @@ TEST_CASE("a transaction gives a ring back the rows that were overwritten, and a
   }
   CHECK(ring.seen() == 4);
   CHECK(elements(ring.copy_values(kExact)) == std::vector<float>{0, 1, 2, 3});
+}
+
+TEST_CASE("a ring that is converted still knows which tokens it dropped") {
+  auto ring = attn::make_cache<float>(Ring{.window = 3, .sinks = 2});
+  append_positions(ring, 10);
+  ring.flush(kExact);
+  CHECK(elements(ring.converted(kExact, Ring{.window = 6}).copy_keys(kExact)) == std::vector<float>{7, 8, 9});
+  CHECK(ring.converted(kExact, attn::cache::Dense{}).was_evicted());
+}
+
+TEST_CASE("a cache that was moved from is empty, and keeps its storage and needs") {
+  const attn::Needs needs{.state = true, .within_cache = true};
+  auto ring = attn::make_cache<float>(Ring{.window = 2}, needs);
+  append_positions(ring, 1);
+  const auto taken = std::move(ring);
+  CHECK(ring.needs() == needs);  // NOLINT(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
+  for (int i = 0; i < 3; ++i) append_positions(ring, 1);
+  CHECK(elements(ring.copy_keys(kExact)) == std::vector<float>{1, 2});
+  CHECK(elements(taken.copy_keys(kExact)) == std::vector<float>{0});
+}
+
+TEST_CASE("a new cache has nothing to keep, and narrows only to needs that make sense") {
+  attn::DenseCache<float> cache;
+  check_error_line<ArgumentError>([&] { cache.keep(kExact, uneven()); }, {"is new", "append first"});
+  check_error_line<ArgumentError>([&] { cache.narrow({.recent_mass = true}); }, {"narrow", "queries is 0"});
 }
 
 TEST_CASE("a cache that stops renumbering rotates its keys once, to what a plain cache stores") {

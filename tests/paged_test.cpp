@@ -241,6 +241,8 @@ TEST_CASE("a fork at a prefix goes on as if the rest had never come") {
   keep(parent, run(1, 30));
   check_error_line<ArgumentError>([&] { attn::fork(parent, 16); }, {"has evicted"});
   check_error_line<ArgumentError>([&] { attn::fork(holding(pool, run(0, 5), {.mass = true}), 2); }, {"mass"});
+  const Cache averaging = holding(pool, run(0, 5), {.queries = 1, .query_moments = true});
+  check_error_line<ArgumentError>([&] { attn::fork(averaging, 2); }, {"query moments"});
 }
 
 TEST_CASE("a prefix is shared by full pages, where the settings and all the text before them match") {

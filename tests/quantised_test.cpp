@@ -379,6 +379,20 @@ TEST_CASE("forks share the pages of their codes, and a flush that exhausts the p
   CHECK(pool.used_pages() == 2);
 }
 
+TEST_CASE("an emptied cache that is moved back codes its next tokens as a new one does") {
+  const auto x = noise({1, 1, 20, 8}, 1);
+  const Int8 storage{.group = 2, .recent = 0};
+  auto cache = flushed(storage, x, x);
+  const attn::Tensor<std::int32_t> none({1, 1, 0});
+  cache.move_to(cpu, attn::spec(), 10);
+  cache.keep(cpu, none.view());
+  cache.move_to(cpu, attn::spec(), 0);
+  const auto more = noise({1, 1, 20, 8}, 2);
+  cache.append(cpu, attn::spec(), more, more);
+  cache.flush(cpu);
+  CHECK(same_bits(cache.copy_keys(cpu), flushed(storage, more, more).copy_keys(cpu)));
+}
+
 TEST_CASE("an evicted cache is coded by position when it is converted") {
   const auto x = noise({2, 2, 90, 8}, 1);
   auto dense = attn::make_cache<float>(Dense{});
@@ -390,7 +404,7 @@ TEST_CASE("an evicted cache is coded by position when it is converted") {
   dense.keep(cpu, selection);
   model.keep(selection);
   model.flush();
-  const auto coded = dense.converted(cpu, Int4{.group = 8, .recent = 4}.rows<float, attn::Host>());
+  const auto coded = dense.converted(cpu, Int4{.group = 8, .recent = 4});
   CHECK(max_gap(coded.copy_keys(cpu), model.keys()) < 1e-6);
   CHECK(coded.bytes().payload == model.payload(4));
 }

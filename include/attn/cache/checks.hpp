@@ -12,6 +12,12 @@
 
 namespace attn::detail {
 
+inline void check_within(const char* owner, const char* name, std::int64_t value, std::int64_t least,
+                         std::int64_t most) {
+  if (value < least || value > most)
+    fail<ArgumentError>(owner, ": ", name, " is ", value, "; expected ", least, " to ", most);
+}
+
 template <class Space>
 void check_head(const char* operation, std::int64_t batch, std::int64_t kv_head, const Counts<Space>& held) {
   if (batch < 0 || batch >= held.batch() || kv_head < 0 || kv_head >= held.kv_heads()) {
@@ -42,10 +48,11 @@ Selection<Space> even_selection(const B& backend, View<const std::int32_t, Space
 }
 
 template <class B, class Space>
-void check_selection(const B& backend, const Selection<Space>& selection, const Counts<Space>& held) {
+void check_selection(const B& backend, const Selection<Space>& selection, const SourceShape& shape,
+                     const Counts<Space>& held) {
   const std::int64_t most = selection.indices.extent(2);
-  check_shape("keep", "indices", selection.indices.shape(), {held.batch(), held.kv_heads(), most});
-  check_shape("keep", "counts", selection.counts.shape(), {held.batch(), held.kv_heads()});
+  check_shape("keep", "indices", selection.indices.shape(), {shape.batch, shape.kv_heads, most});
+  check_shape("keep", "counts", selection.counts.shape(), {shape.batch, shape.kv_heads});
   const Tensor<std::int32_t> indices = to_host(backend, selection.indices);
   for (std::int64_t head = 0; head < held.heads(); ++head) {
     const std::int32_t count = selection.counts.data()[head];

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 #include "attn/cache/source.hpp"
@@ -44,6 +43,12 @@ class Counts {
               [&](std::int64_t head) { return table.data()[head]; });
   }
 
+  /// Other numbers for the same heads.
+  template <class B, class Count>
+  Counts per_head(const B& backend, const Count& count) const {
+    return of(backend, batch_, kv_heads_, count);
+  }
+
   std::int64_t batch() const { return batch_; }
   std::int64_t kv_heads() const { return kv_heads_; }
   std::int64_t heads() const { return batch_ * kv_heads_; }
@@ -78,7 +83,7 @@ class Counts {
   template <class B>
   Counts plus(const B& backend, const Counts& other) const {
     if (!other.is_ragged()) return plus(other.added_);
-    return of(backend, batch_, kv_heads_, [&](std::int64_t head) { return (*this)[head] + other[head]; });
+    return per_head(backend, [&](std::int64_t head) { return (*this)[head] + other[head]; });
   }
 
   std::int64_t bytes() const { return on_host_.bytes(); }

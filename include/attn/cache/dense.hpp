@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "attn/cache/checks.hpp"
 #include "attn/cache/copy_tokens.hpp"
 #include "attn/cache/counts.hpp"
 #include "attn/cache/kv_cache.hpp"
@@ -33,10 +34,7 @@ class DenseRows {
             row * (rooms_.total() - counts_.total())};
   }
 
-  void hand_over(Space space) const {
-    const auto each = [space](const auto&... part) { (part.hand_over(space), ...); };
-    each(keys_, values_, counts_, rooms_, starts_);
-  }
+  void hand_over(Space space) const { hand_over_all(space, keys_, values_, counts_, rooms_, starts_); }
 
   DenseRows clone() const {
     DenseRows own = *this;
@@ -57,7 +55,7 @@ class DenseRows {
       const auto room = [&](std::int64_t head) {
         return smaller(grown(rooms_[head], after[head], was_cut_), kPositionLimit - 1);
       };
-      move(backend, {}, counts_, Counts<Space>::of(backend, after.batch(), after.kv_heads(), room));
+      move(backend, {}, counts_, after.per_head(backend, room));
     }
     copy_tokens(backend, Placed<const E, Space>{k, v}, writable(), added, {}, counts_.view());
     counts_ = after;
@@ -103,8 +101,7 @@ class DenseRows {
     }
     std::int64_t next = 0;
     const auto start = [&](std::int64_t head) { return std::exchange(next, next + rooms[head]); };
-    starts_ = rooms.is_ragged() ? Counts<Space>::of(backend, rooms.batch(), rooms.kv_heads(), start)
-                                : Counts<Space>();
+    starts_ = rooms.is_ragged() ? rooms.per_head(backend, start) : Counts<Space>();
     rooms_ = rooms;
     keys_ = unfilled<E>(backend, {rooms.total(), k.extent(3)});
     if (v.given()) values_ = unfilled<E>(backend, {rooms.total(), v.extent(3)});
@@ -145,10 +142,7 @@ struct Dense {
 
   template <class E, class Space>
   detail::DenseRows<E, Space> rows() const {
-    if (reserve < 0 || reserve >= detail::kPositionLimit) {
-      detail::fail<ArgumentError>("cache::Dense: reserve is ", reserve, "; expected 0 to ",
-                                  detail::kPositionLimit - 1);
-    }
+    detail::check_within("cache::Dense", "reserve", reserve, 0, detail::kPositionLimit - 1);
     return detail::DenseRows<E, Space>(reserve);
   }
 };

@@ -13,11 +13,9 @@
 #include "attn/cache/records.hpp"
 #include "attn/cache/selection.hpp"
 #include "attn/cache/source.hpp"
+#include "attn/cache/state.hpp"
 #include "attn/cache/storage.hpp"
-#include "attn/cache/timeline.hpp"
 #include "attn/core/ranking.hpp"
-#include "attn/ops/encode.hpp"
-#include "attn/ops/move_keys.hpp"
 
 namespace attn {
 
@@ -26,22 +24,6 @@ namespace attn {
 struct ValuesInKeys {
   std::int64_t dim = 0;
 };
-
-namespace detail {
-
-// These are concepts because nvcc takes a requirement that calls a member of the enclosing class for false.
-
-template <class Rows>
-concept MakesSource = requires(const Rows& rows, HeldTokens<typename Rows::Space> held) {
-  rows.source(held);
-};
-
-template <class Rows, class B>
-concept Flushes = requires(Rows& rows, const B& backend, HeldTokens<typename Rows::Space> held) {
-  rows.flush(backend, held);
-};
-
-}  // namespace detail
 
 /// The keys and values of one layer, per KV head and in time order, with their text positions. `Rows` is the
 /// storage, for the library's own use: name a cache as `DenseCache` and the like, or call `make_cache`.
@@ -57,20 +39,18 @@ class KvCache {
   using Value = T;
   using Space = typename Rows::Space;
 
-  explicit KvCache(const Needs& needs = {}, const Rows& empty = {}) : empty_(empty), now_{empty.clone()} {
-    now_.records = detail::Records<T, Space>(needs);
-  }
+  explicit KvCache(const Needs& needs = {}, const Rows& empty = {}) : now_(empty, needs) {}
 
-  KvCache(const KvCache& other) : empty_(other.empty_), now_(other.now_) {
+  KvCache(const KvCache& other) : now_(other.now_) {
     now_.rows = now_.rows.clone();
     now_.timeline = now_.timeline.clone();
   }
 
-  // NOLINTNEXTLINE(performance-move-constructor-init): what is moved from stays an empty cache of its kind
-  KvCache(KvCache&& other) noexcept : empty_(other.empty_), now_(std::exchange(other.now_, {other.empty_})) {}
+  /// What is moved from is an empty cache of the same storage and needs.
+  KvCache(KvCache&& other) noexcept
+      : now_(std::exchange(other.now_, State(other.now_.empty, other.needs()))) {}
 
   KvCache& operator=(KvCache other) noexcept {
-    std::swap(empty_, other.empty_);
     std::swap(now_, other.now_);
     return *this;
   }
@@ -129,14 +109,7 @@ class KvCache {
     return all;
   }
 
-  auto source() const {
-    if constexpr (detail::MakesSource<Rows>) {
-      return now_.rows.source(held());
-    } else {
-      const auto tokens = held();
-      return detail::source_over(tokens, now_.rows.placed());
-    }
-  }
+  auto source() const { return now_.source(); }
 
   /// Adds unrotated keys and their values, [batch, kv_heads, tokens, dim], at the next positions.
   template <Backend B, class S, TensorLike K, TensorLike V>
@@ -174,14 +147,14 @@ class KvCache {
   template <Backend B>
   void flush(const B& backend) {
     auto change = begin_change(backend);
-    make_way(backend, 0);
+    now_.make_way(backend, 0);
     change.commit();
   }
 
   /// Keeps the selected tokens, and frees the others' memory. On a device it waits, to check them.
   template <Backend B>
   void keep(const B& backend, const Selection<Space>& selection) {
-    detail::check_selection(backend, selection, counts());
+    detail::check_selection(backend, selection, held().extents, counts());
     keep(backend, selection, detail::Trusted{});
   }
 
@@ -194,7 +167,7 @@ class KvCache {
   template <Backend B>
   void keep(const B& backend, const Selection<Space>& selection, detail::Trusted /*tag*/) {
     auto change = begin_change(backend);
-    cut(backend, selection.indices.view(), detail::Counts<Space>::of(backend, selection.counts), true);
+    now_.cut(backend, selection.indices.view(), detail::Counts<Space>::of(backend, selection.counts), true);
     change.commit();
   }
 
@@ -206,19 +179,7 @@ class KvCache {
     detail::checked_start("move_to", "position", position, seen() - first_position());
     check_rotation("move_to", rotation);
     auto change = begin_change(backend);
-    const auto offset = static_cast<std::int32_t>(position - first_position());
-    if (size() > 0 && offset != 0) {
-      make_way(backend, 0);
-      Tensor<T, Space> k = copy_keys(backend);
-      const Tensor<T, Space> v = own_values(backend);
-      const detail::Timeline<Space> before = now_.timeline;
-      now_.timeline.shift(backend, offset);
-      if (held().encoding.rotation != 0) k = move_keys(backend, rotation, k, before.positions(), positions());
-      refill(backend, k, v);
-    } else {
-      now_.timeline.shift(backend, offset);
-    }
-    if (now_.has_shape) remember(rotation);
+    now_.shift(backend, rotation, static_cast<std::int32_t>(position - first_position()));
     change.commit();
   }
 
@@ -232,7 +193,10 @@ class KvCache {
   }
 
   /// Stops recording what `remaining` does not need, and frees it.
-  void narrow(const Needs& remaining) { now_.records.narrow(remaining); }
+  void narrow(const Needs& remaining) {
+    detail::check_needs("narrow", remaining);
+    now_.records.narrow(remaining);
+  }
 
   /// The same, and if that ends `within_cache`, rotates the stored keys once so that no later call need.
   template <Backend B, class S>
@@ -241,33 +205,21 @@ class KvCache {
     check_rotation("narrow", rotation);
     auto change = begin_change(backend);
     narrow(remaining);
-    // Codes stay as they are, since coding them anew would add to their error.
-    constexpr bool kIsExact = std::same_as<decltype(source()), detail::CacheSource<T, Space>>;
-    if (kIsExact && now_.has_shape && !now_.is_rotated && stores_rotated(rotation)) {
-      if (rotation.pairing().dim > 0) {
-        Tensor<T, Space> k = copy_keys(backend);
-        detail::rotate_tensor(backend, rotation, k.view(), {.table = positions()});
-        refill(backend, k, own_values(backend));
-      }
-      now_.is_rotated = true;
-      remember(rotation);
-    }
+    now_.rotate_once(backend, rotation);
     change.commit();
   }
 
-  /// The same tokens and records in other storage, which must be empty.
-  template <Backend B, class Other>
-  KvCache<Other> converted(const B& backend, const Other& empty) const {
-    KvCache<Other> copy(needs(), empty);
-    static_cast<detail::CacheFacts&>(copy.now_) = now_;
-    copy.now_.timeline = now_.timeline.clone();
-    copy.now_.records = now_.records;
-    if (now_.has_shape) copy.refill(backend, copy_keys(backend), own_values(backend));
+  /// The same tokens and records in other storage, such as `cache::Int8{}`. The result is flushed.
+  template <Backend B, class Storage>
+  auto converted(const B& backend, const Storage& storage) const {
+    const auto empty = storage.template rows<T, Space>();
+    KvCache<std::remove_const_t<decltype(empty)>> copy(needs(), empty);
+    copy.now_.copy_from(backend, now_);
     return copy;
   }
 
   /// Undoes every later change when it goes out of scope, unless its `commit()` was called. It copies no
-  /// tokens.
+  /// tokens, so the cache must not be moved from until then.
   auto transaction() { return detail::Undo<State>(now_); }
 
   // The rest is for the library's own use.
@@ -278,6 +230,7 @@ class KvCache {
   bool was_evicted() const { return now_.timeline.was_evicted(); }
   bool has_shape() const { return now_.has_shape; }
   const detail::CacheFacts& facts() const { return now_; }
+  detail::HeldTokens<Space> held() const { return now_.held(); }
 
   /// Throws unless the cache has been recording all of `wanted`.
   void check_records(const char* operation, const Needs& wanted) const { records().check(operation, wanted); }
@@ -292,6 +245,7 @@ class KvCache {
   void check_rewindable(const char* operation) const {
     const char* fault = nullptr;
     if (needs().mass) fault = "records mass, to which later tokens have added";
+    if (needs().query_moments) fault = "records query moments, to which later tokens have added";
     if (now_.follows_length) fault = "was filled under a rotation that follows the text's length";
     if (was_evicted()) fault = "has evicted";
     if (fault != nullptr) {
@@ -301,27 +255,7 @@ class KvCache {
   }
 
   /// Forgets all but the first tokens, once `check_rewindable` has passed.
-  void rewind(std::int64_t tokens) {
-    const auto backend = now_.rows.backend();
-    State next = now_;
-    next.rows = now_.rows.prefix(tokens);
-    next.timeline = {};
-    next.timeline.shift(backend, static_cast<std::int32_t>(first_position()));
-    next.timeline.append(backend, counts().batch(), counts().kv_heads(), tokens);
-    next.records = detail::Records<T, Space>(needs());
-    next.records.append(backend, next.timeline.counts().plus(-tokens), tokens);
-    now_ = std::move(next);
-  }
-
-  detail::HeldTokens<Space> held() const {
-    if (!now_.has_shape)
-      detail::fail<ArgumentError>("cache: it is new and has no shape; expected an append first");
-    return {.extents = {counts().batch(), counts().kv_heads(), size(), now_.dim, now_.value_dim},
-            .counts = counts().view(),
-            .positions = {positions()},
-            .ends = {.added = static_cast<std::int32_t>(seen())},
-            .encoding = {now_.is_rotated ? now_.rotation : 0, needs().within_cache, now_.probed}};
-  }
+  void rewind(std::int64_t tokens) { now_ = now_.prefix(tokens); }
 
  protected:
   /// The count that `select::Evicting` settled on, or 0. It lives here so that a transaction takes it back
@@ -333,42 +267,19 @@ class KvCache {
   template <class>
   friend class KvCache;
 
-  struct State : detail::CacheFacts {
-    State(Rows empty) : rows(std::move(empty)) {}
-
-    void roll_back([[maybe_unused]] const State& saved) noexcept {
-      if constexpr (requires { rows.roll_back(saved.rows); }) rows.roll_back(saved.rows);
-    }
-
-    Rows rows;
-    detail::Timeline<Space> timeline;
-    detail::Records<T, Space> records;
-  };
+  using State = detail::CacheState<Rows>;
 
   /// A change frees the memory that it copied from, so that must happen in the order of the stream that
   /// copies.
   template <class B>
   void follow(const B& backend) {
-    now_.rows.hand_over(backend.space());
-    now_.timeline.hand_over(backend.space());
-    now_.records.hand_over(backend.space());
+    detail::hand_over_all(backend.space(), now_.rows, now_.timeline, now_.records);
   }
 
   template <class B>
   auto begin_change(const B& backend) {
     follow(backend);
     return transaction();
-  }
-
-  template <class R>
-  bool stores_rotated(const R& rotation) const {
-    return !needs().within_cache && !detail::follows_length(rotation);
-  }
-
-  /// Takes the rotation's fingerprint at the last position that it sees.
-  template <class R>
-  void remember(const R& rotation) {
-    now_.remember(rotation, static_cast<std::int32_t>((needs().within_cache ? size() : seen()) - 1));
   }
 
   template <class R>
@@ -386,71 +297,15 @@ class KvCache {
   void append_rows(const B& backend, const R& rotation, View<const T, Space> k, View<const T, Space> v,
                    std::int64_t value_dim) {
     detail::check_pairing("append", rotation.pairing(), k.extent(3));
-    const std::int64_t tokens = k.extent(2);
-    const std::int32_t first = detail::checked_start("append", "the next position", seen(), tokens);
+    detail::checked_start("append", "the next position", seen(), k.extent(2));
     check_rotation("append", rotation);
     if (now_.has_shape) detail::check_alike(k.shape(), v.given(), value_dim, held().extents, now_.has_values);
 
     auto change = begin_change(backend);
-    make_way(backend, tokens > 0 ? 1 : 0);
-    if (!std::exchange(now_.has_shape, true)) {
-      now_.dim = k.extent(3);
-      now_.value_dim = value_dim;
-      now_.has_values = v.given();
-      now_.is_rotated = stores_rotated(rotation);
-      now_.follows_length = detail::follows_length(rotation);
-    }
-    Tensor<T, Space> rotated;
-    if (now_.is_rotated && rotation.pairing().dim > 0) {
-      rotated = cast<T>(backend, k);
-      detail::rotate_tensor(backend, rotation, rotated.view(), {.first = first});
-      k = rotated;
-    }
-    const detail::Counts<Space> added(k.extent(0), k.extent(1), tokens);
-    now_.rows.append(backend, k, v, added);
-    now_.records.append(backend, size() > 0 ? counts() : added.plus(-tokens), tokens);
-    now_.timeline.append(backend, k.extent(0), k.extent(1), tokens);
-    remember(rotation);
+    now_.append(backend, rotation, k, v, value_dim);
     change.commit();
   }
 
-  /// Flushes the storage. A window leaves room for `coming` tokens, which count within it.
-  template <class B>
-  void make_way([[maybe_unused]] const B& backend, [[maybe_unused]] std::int64_t coming) {
-    if (!now_.has_shape) return;
-    if constexpr (requires { now_.rows.window(); }) {
-      if (const std::int64_t window = now_.rows.window(); window > 0) {
-        const auto left = now_.timeline.within_window(backend, now_.rows.sinks(), window - coming);
-        if (left.indices.given()) cut(backend, left.indices.view(), left.counts, false);
-      }
-    }
-    if constexpr (detail::Flushes<Rows, B>) now_.rows.flush(backend, held());
-  }
-
-  template <class B>
-  void cut(const B& backend, View<const std::int32_t, Space> indices, const detail::Counts<Space>& kept,
-           bool is_eviction) {
-    now_.rows.keep(backend, indices, kept);
-    now_.timeline.keep(backend, indices, kept, is_eviction);
-    now_.records.keep(backend, indices, kept);
-  }
-
-  /// Absent if they lie in the keys.
-  template <class B>
-  Tensor<T, Space> own_values(const B& backend) const {
-    return now_.has_values ? copy_values(backend) : Tensor<T, Space>();
-  }
-
-  /// Stores the held tokens anew, with these rows.
-  template <class B>
-  void refill(const B& backend, const Tensor<T, Space>& k, const Tensor<T, Space>& v) {
-    Rows fresh = empty_.clone();
-    fresh.append(backend, k.view(), v.view(), counts());
-    now_.rows = std::move(fresh);
-    make_way(backend, 0);
-  }
-
-  Rows empty_;
   State now_;
 };
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "attn/cache/checks.hpp"
 #include "attn/cache/kv_cache.hpp"
 #include "attn/cache/page_store.hpp"
 #include "attn/cache/paged_rows.hpp"
@@ -32,12 +33,6 @@ concept IsKvCache = requires(const Cache& cache) {
 };
 
 inline constexpr std::int64_t kLargestPageSize = std::int64_t{1} << 24;
-
-inline void check_within(const char* owner, const char* name, std::int64_t value, std::int64_t least,
-                         std::int64_t most) {
-  if (value < least || value > most)
-    fail<ArgumentError>(owner, ": ", name, " is ", value, "; expected ", least, " to ", most);
-}
 
 }  // namespace detail
 
@@ -126,7 +121,7 @@ Cache fork(const Cache& cache) {
 }
 
 /// A copy of a paged cache as it was after its first `tokens` tokens. The cache must never have evicted, nor
-/// record mass, to which later queries have added. Recorded queries and state start afresh.
+/// record mass or query moments, to which later queries have added. Recorded queries and state start afresh.
 template <detail::IsKvCache Cache>
 Cache fork(const Cache& cache, std::int64_t tokens) {
   static_assert(

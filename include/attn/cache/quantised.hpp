@@ -37,9 +37,8 @@ struct Quantised {
   template <class E, class Space>
   auto rows() const {
     using ByteRows = decltype(storage.template rows<std::uint8_t, Space>());
-    static_assert(
-        !requires(const ByteRows& codes) { codes.window(); },
-        "attn: a quantised cache keeps its codes in dense or paged storage, not in a ring");
+    static_assert(!detail::HasWindow<ByteRows>,
+                  "attn: a quantised cache keeps its codes in dense or paged storage, not in a ring");
     constexpr std::int64_t kMost = detail::kPositionLimit / 4;
     if (bits != 8 && bits != 4)
       detail::fail<ArgumentError>("cache::Quantised: bits is ", bits, "; expected 8 or 4");

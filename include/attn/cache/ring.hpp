@@ -64,10 +64,7 @@ class RingRows {
     return {payload, slots_.bytes(), keys_.bytes() + values_.bytes() - payload};
   }
 
-  void hand_over(Space space) const {
-    const auto each = [space](const auto&... part) { (part.hand_over(space), ...); };
-    each(keys_, values_, slots_, counts_);
-  }
+  void hand_over(Space space) const { hand_over_all(space, keys_, values_, slots_, counts_); }
 
   RingRows clone() const {
     RingRows own = *this;
@@ -80,7 +77,9 @@ class RingRows {
   template <class B>
   void append(const B& backend, View<const E, Space> k, View<const E, Space> v, const Counts<Space>& added) {
     if (added.is_ragged())
-      fail<ArgumentError>("cache::Ring: ragged heads cannot be stored anew; expected a dense or paged cache");
+      fail<ArgumentError>(
+          "cache::Ring: the heads hold different numbers of tokens, which a ring cannot store anew for "
+          "move_to, narrow or converted; expected even heads, or another storage");
     const std::int64_t tokens = added.most();
     if (!keys_.given()) {
       counts_ = added.plus(-tokens);

@@ -48,6 +48,11 @@ inline std::int64_t grown(std::int64_t room, std::int64_t needed, bool was_evict
   return larger(needed, room + room / (was_evicted ? 8 : 1));
 }
 
+template <class Space, class... Parts>
+void hand_over_all(Space space, const Parts&... parts) {
+  (parts.hand_over(space), ...);
+}
+
 /// An optional tensor that snapshots of a cache share. Its third axis, if any, counts tokens.
 template <class T, class Space>
 class Column {

@@ -58,10 +58,7 @@ class Timeline {
     return {0, used + counts_.bytes(), positions_.bytes() - used};
   }
 
-  void hand_over(Space space) const {
-    counts_.hand_over(space);
-    positions_.hand_over(space);
-  }
+  void hand_over(Space space) const { hand_over_all(space, counts_, positions_); }
 
   Timeline clone() const {
     Timeline own = *this;
@@ -89,6 +86,9 @@ class Timeline {
     was_evicted_ = was_evicted_ || (is_eviction && kept.total() < counts_.total());
     counts_ = kept;
   }
+
+  /// For other storage, which cannot tell what a ring's window has dropped.
+  void count_gaps_as_evicted() { was_evicted_ = was_evicted_ || counts_.most() < end_ - first_; }
 
   template <class B>
   void fit(const B& backend) {
@@ -120,12 +120,13 @@ class Timeline {
         const std::int32_t* const row = held.data() + head * held.extent(2);
         return std::lower_bound(row, row + counts_[head], position) - row;
       };
-      before = per_head(backend, [&](std::int64_t head) { return below(head, first_ + sinks); });
-      dropped =
-          per_head(backend, [&](std::int64_t head) { return below(head, end_ - recent) - before[head]; });
+      before = counts_.per_head(backend, [&](std::int64_t head) { return below(head, first_ + sinks); });
+      dropped = counts_.per_head(
+          backend, [&](std::int64_t head) { return below(head, end_ - recent) - before[head]; });
     }
     if (dropped.most() <= 0) return {};
-    const auto kept = per_head(backend, [&](std::int64_t head) { return counts_[head] - dropped[head]; });
+    const auto kept =
+        counts_.per_head(backend, [&](std::int64_t head) { return counts_[head] - dropped[head]; });
     auto indices = unfilled<std::int32_t>(backend, {kept.batch(), kept.kv_heads(), kept.most()});
     for_each_token(backend, indices.shape(),
                    IndexAround<Space>{indices.view(), before.view(), dropped.view()});
@@ -133,11 +134,6 @@ class Timeline {
   }
 
  private:
-  template <class B, class Count>
-  Counts<Space> per_head(const B& backend, const Count& count) const {
-    return Counts<Space>::of(backend, counts_.batch(), counts_.kv_heads(), count);
-  }
-
   template <class B>
   void resize(const B& backend, std::int64_t room) {
     positions_ = positions_.extended(backend, counts_.most(), {counts_.batch(), counts_.kv_heads(), room});

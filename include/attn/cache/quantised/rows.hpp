@@ -8,6 +8,7 @@
 #include "attn/cache/quantised/encode.hpp"
 #include "attn/cache/quantised/source.hpp"
 #include "attn/cache/quantised/split.hpp"
+#include "attn/cache/state.hpp"
 #include "attn/cache/storage.hpp"
 #include "attn/cache/timeline.hpp"
 #include "attn/cache/token_numbers.hpp"
@@ -42,10 +43,7 @@ class QuantisedRows {
     return all;
   }
 
-  void hand_over(Space space) const {
-    const auto each = [space](const auto&... part) { (part.hand_over(space), ...); };
-    each(recent_, codes_, blocks_, block_numbers_);
-  }
+  void hand_over(Space space) const { hand_over_all(space, recent_, codes_, blocks_, block_numbers_); }
 
   QuantisedRows clone() const {
     QuantisedRows own = *this;
@@ -57,7 +55,7 @@ class QuantisedRows {
   }
 
   void roll_back([[maybe_unused]] const QuantisedRows& saved) noexcept {
-    if constexpr (requires { codes_.roll_back(saved.codes_); }) codes_.roll_back(saved.codes_);
+    if constexpr (RollsBack<ByteRows>) codes_.roll_back(saved.codes_);
   }
 
   template <class B>
@@ -107,11 +105,6 @@ class QuantisedRows {
  private:
   const Counts<Space>& coded() const { return block_numbers_.counts(); }
 
-  template <class B, class Count>
-  Counts<Space> per_head(const B& backend, const Count& count) const {
-    return Counts<Space>::of(backend, recent_.counts().batch(), recent_.counts().kv_heads(), count);
-  }
-
   /// The recent tokens at positions before `end`, by block. If any were evicted it must read the positions,
   /// and so waits for a device.
   template <class B>
@@ -126,7 +119,7 @@ class QuantisedRows {
     const std::int64_t most_blocks = smaller((end - coded_end_) / coding_.group, recent.most());
     Tensor<std::int32_t> bounds({recent.batch(), recent.kv_heads(), most_blocks + 1});
     const auto bounds_of = [&](std::int64_t head) { return bounds.data() + head * bounds.extent(2); };
-    const Counts<Space> blocks = per_head(backend, [&](std::int64_t head) {
+    const Counts<Space> blocks = recent.per_head(backend, [&](std::int64_t head) {
       std::int64_t count = 0;
       std::int64_t block_end = 0;
       for (std::int32_t i = 0; i < recent[head] && position(head, i) < end; ++i) {
@@ -138,14 +131,14 @@ class QuantisedRows {
       }
       return count;
     });
-    return {per_head(backend, [&](std::int64_t head) { return bounds_of(head)[blocks[head]]; }), blocks,
-            upload(backend, read_only(bounds))};
+    return {recent.per_head(backend, [&](std::int64_t head) { return bounds_of(head)[blocks[head]]; }),
+            blocks, upload(backend, read_only(bounds))};
   }
 
   template <class B>
   void drop_oldest_recent(const B& backend, const Counts<Space>& dropped) {
     const auto left =
-        per_head(backend, [&](std::int64_t head) { return recent_.counts()[head] - dropped[head]; });
+        dropped.per_head(backend, [&](std::int64_t head) { return recent_.counts()[head] - dropped[head]; });
     auto indices = unfilled<std::int32_t>(backend, {left.batch(), left.kv_heads(), left.most()});
     for_each_token(backend, indices.shape(), IndexAround<Space>{indices.view(), {}, dropped.view()});
     recent_.keep(backend, indices.view(), left);

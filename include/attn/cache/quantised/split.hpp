@@ -71,12 +71,9 @@ SplitSelection<Space> split_selection(const B& backend, View<const std::int32_t,
                    SplitHead<Space>{indices, kept.view(), coded, block_numbers, split.recent_indices.view(),
                                     split.block_indices.view(), split.block_numbers.view(), sizes.data()});
   const Tensor<std::int32_t> known = move_to_host(backend, std::move(sizes));
-  const auto per_head = [&](const auto& count) {
-    return Counts<Space>::of(backend, kept.batch(), kept.kv_heads(), count);
-  };
-  split.coded = per_head([&](std::int64_t head) { return known(head, 0); });
-  split.recent = per_head([&](std::int64_t head) { return kept[head] - known(head, 0); });
-  split.blocks = per_head([&](std::int64_t head) { return known(head, 1); });
+  split.coded = kept.per_head(backend, [&](std::int64_t head) { return known(head, 0); });
+  split.recent = kept.per_head(backend, [&](std::int64_t head) { return kept[head] - known(head, 0); });
+  split.blocks = kept.per_head(backend, [&](std::int64_t head) { return known(head, 1); });
   return split;
 }
 
