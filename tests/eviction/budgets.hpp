@@ -69,6 +69,14 @@ TEST_CASE("in Ada-KV ties keep the more recent token, then the lower head, and p
   CHECK(ada_kept(scorer, {sel::Count{2}}) == Heads{{0, 3}, {0, 4}});
 }
 
+TEST_CASE("under Ada-KV a share of 1 keeps all of ragged heads whose mean is no whole number") {
+  const Listed scorer{tensor({1, 2, 3}, {1, 1, 0, 1, 0, 0})};
+  auto cache = blank_tokens(scorer.table.shape());
+  sel::evict(kExact, causal(), cache, scorer, sel::NoBudget{});
+  sel::evict(kExact, causal(), cache, scorer, sel::AdaKv{sel::Share{1}});
+  CHECK(held(cache) == Heads{{0, 1}, {0}});
+}
+
 /// By sorting: each head's best `floor`, its last token first, and then a sequence's best up to `pool`.
 inline Heads sorted_survivors(const Heads& before, const Tensor<float>& table, std::size_t floor,
                               std::size_t pool) {
@@ -137,6 +145,7 @@ TEST_CASE("wrong wrappers are named, and a NaN among competing heads leaves the 
   };
   refuses(sel::Pyramid{sel::Count{4}, 2}, {}, "no layer");
   refuses(sel::Pyramid{sel::Count{4}, 2}, 2, "0 to 1");
+  refuses(sel::Count{4}, -1, "layer is -1");
   refuses(sel::Pyramid{sel::Count{4}}, 0, "layers is 0");
   refuses(sel::Pyramid{sel::Count{2}, 2}, 0, "budget is 2");
   refuses(sel::AdaKv{sel::Count{2}}, {}, "last 3");

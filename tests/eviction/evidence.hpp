@@ -56,6 +56,25 @@ TEST_CASE("per-token state moves with its token, and a failed eviction changes n
   CHECK(elements(copy.state()) == std::vector<float>{2, 3, 4});
 }
 
+TEST_CASE("a scorer that forgot to ask for what it reads is refused, even if it only loops over that") {
+  const auto liking = [](const auto& token) {
+    float sum = 0;
+    for (int member = 0; member < token.group(); ++member) {
+      for (int which = 0; which < token.queries(); ++which) sum += token.query(member, which, 0);
+    }
+    return sum;
+  };
+  auto cache = counting(5);
+  using attn::ArgumentError;
+  check_error_line<ArgumentError>([&] { sel::evict(kExact, causal(), cache, liking, sel::Count{3}); },
+                                  {"NaN", "needs()"});
+  const auto evidence = attn::detail::open_evidence("score", kExact, cache, {});
+  check_error_line<ArgumentError>([&] { return evidence.group(); }, {"group()", ".queries"});
+  check_error_line<ArgumentError>([&] { return evidence.query_mean(); }, {".query_moments"});
+  check_error_line<ArgumentError>([&] { return evidence.query_covariance(); }, {".query_moments"});
+  check_error_line<ArgumentError>([&] { return evidence.head_state(); }, {".head_state"});
+}
+
 /// Scores a token by one of its head's query moments: the mean, or else a row of the covariance.
 struct QueryMoment {
   int row;

@@ -67,6 +67,15 @@ TEST_CASE("a schedule that is bound to fail does so when the cache is made") {
   refuses(sel::Pyramid{sel::Count{40}, 2}, {}, "no layer");
 }
 
+TEST_CASE("a cache that was evicted once says that it has stopped recording") {
+  const auto layer = evicting_layer();
+  auto cache = layer.cache(attn::cache::Dense{}, sel::H2O{}, sel::Count{6});
+  layer(noise({1, 8, kRandomLayerWidth}, 1), cache);
+  DenseCache<float>& plain = cache;
+  check_error_line<attn::ArgumentError>(
+      [&] { sel::evict(kExact, rotary(), plain, sel::H2O{}, sel::Count{4}); }, {"mass", "When::Once"});
+}
+
 TEST_CASE("a decoded token that FastGen was not told of fails its call, which can then be repeated") {
   const auto layer = evicting_layer();
   const sel::FastGen scorer{{std::vector(10, sel::TokenKind::Other)}, 0.1};

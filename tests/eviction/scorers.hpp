@@ -78,6 +78,13 @@ TEST_CASE("the random control is fair, and a token keeps its draw") {
   CHECK(elements(once.positions()) == elements(twice.positions()));
 }
 
+TEST_CASE("a token keeps its draw when its cache is moved") {
+  auto cache = counting(8);
+  const auto before = sel::score(attn::Cpu{}, causal(), cache, sel::Random{});
+  cache.move_to(attn::Cpu{}, causal(), 100);
+  CHECK(same_bits(sel::score(attn::Cpu{}, causal(), cache, sel::Random{}), before));
+}
+
 TEST_CASE("a control can protect and spare what a method does") {
   CHECK(four_kept<attn::Cpu>(sel::Recency{}) == Ints{4, 5, 6, 7});
   CHECK(four_kept<attn::Cpu>(sel::ProtectedLike{sel::Recency{}, sel::Vatp{.sinks = 1}}) == Ints{0, 5, 6, 7});

@@ -116,8 +116,9 @@ class Records {
       missing = "query_moments that skip that many queries";
     if (wanted.within_cache && !needs().within_cache) missing = "within_cache";
     if (missing != nullptr) {
-      fail<ArgumentError>(operation, ": the cache was made without ", missing,
-                          "; expected one made with the scorer's needs()");
+      fail<ArgumentError>(
+          operation, ": the cache was made without ", missing,
+          ", or has stopped recording, as under When::Once; expected one that records the scorer's needs()");
     }
   }
 

@@ -64,9 +64,11 @@ class AnyBudget {
   /// False for `NoBudget`, of which the members below say nothing.
   bool is_counted() const { return count_ > 0 || share_ > 0; }
 
+  bool is_share() const { return share_ > 0; }
+
   /// What a head that holds `held` tokens keeps, as a mean over layers and heads.
   std::int64_t mean_tokens(std::int64_t held) const {
-    return share_ > 0 ? Share{share_}.tokens(held) : count_;
+    return is_share() ? Share{share_}.tokens(held) : count_;
   }
 
   /// One layer's part of that `mean`, for a text of `seen` tokens of which the scorer protects `window`.

@@ -90,13 +90,7 @@ class Evicting : public Cache {
     this->edit_records(backend).note_eviction(length());
   }
 
-  bool evicts_first() const {
-    if constexpr (requires { scorer_.evicts_first(); }) {
-      return schedule_.when == When::Always && scorer_.evicts_first();
-    } else {
-      return false;
-    }
-  }
+  bool evicts_first() const { return schedule_.when == When::Always && detail::evicts_first(scorer_); }
 
   Scorer scorer_;
   AnyBudget budget_;

@@ -7,6 +7,7 @@
 #include "attn/cache/needs.hpp"
 #include "attn/cache/query_moments.hpp"
 #include "attn/cache/source.hpp"
+#include "attn/core/error.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/select/token.hpp"
@@ -23,8 +24,7 @@ struct EvidenceParts {
   Needs needs;
   Counts<Space> counts;
   CacheSource<T, Space> source = {};  ///< as stored; without rows if nothing reads them and they are coded
-  std::int64_t first = 0;             ///< the text's first position
-  std::int64_t end = 0;               ///< one past the last, in the longest sequence
+  std::int64_t end = 0;               ///< one past the last position, in the longest sequence
   bool has_gaps = false;
   double scale = 0;                         ///< 0 until it is known
   Tensor<std::int32_t> query_indices = {};  ///< the `q_index` that each kept query had
@@ -48,6 +48,8 @@ struct EvidenceParts {
   Tensor<float, Space> state = {};
   Tensor<double, Space> head_state = {};
   View<double, Space> head_state_view = {};
+
+  std::int64_t text_length() const { return end - tables.first_position; }
 };
 
 }  // namespace detail
@@ -73,23 +75,35 @@ class Evidence {
   std::int32_t layer() const { return parts_.tables.layer; }
 
   /// Where the text starts, and how many tokens its longest sequence has had, evicted or not.
-  std::int64_t first_position() const { return parts_.first; }
-  std::int64_t text_length() const { return parts_.end - parts_.first; }
+  std::int64_t first_position() const { return parts_.tables.first_position; }
+  std::int64_t text_length() const { return parts_.text_length(); }
 
   /// The factor on q . k.
   double scale() const { return parts_.scale; }
 
   /// Needs `queries`: how many are kept, and how many query heads share a KV head.
   std::int64_t queries() const { return parts_.tables.unrotated_queries.extent(2); }
-  std::int64_t group() const { return parts_.tables.unrotated_queries.extent(1) / shape().kv_heads; }
+  std::int64_t group() const {
+    check_asked(parts_.needs.queries > 0, "group", "queries");
+    return parts_.tables.unrotated_queries.extent(1) / shape().kv_heads;
+  }
 
   /// Needs `query_moments`: [batch, heads, dim], and the population's [batch, heads, dim, dim].
-  View<const float, Space> query_mean() const { return parts_.query_mean.view(); }
-  View<const float, Space> query_covariance() const { return parts_.query_covariance.view(); }
+  View<const float, Space> query_mean() const {
+    check_asked(parts_.needs.query_moments, "query_mean", "query_moments");
+    return parts_.query_mean.view();
+  }
+  View<const float, Space> query_covariance() const {
+    check_asked(parts_.needs.query_moments, "query_covariance", "query_moments");
+    return parts_.query_covariance.view();
+  }
 
   /// Needs `head_state`: [batch, kv_heads, that many], which a scorer's kernels may write. It starts as zeros
   /// and outlasts evictions.
-  View<double, Space> head_state() const { return parts_.head_state_view; }
+  View<double, Space> head_state() const {
+    check_asked(parts_.needs.head_state > 0, "head_state", "head_state");
+    return parts_.head_state_view;
+  }
   bool head_state_is_new() const { return parts_.head_state_is_new; }
 
   // The rest is for the library's own use.
@@ -105,6 +119,12 @@ class Evidence {
   }
 
  private:
+  static void check_asked(bool is_asked, const char* member, const char* need) {
+    if (is_asked) return;
+    detail::fail<ArgumentError>("evict: the scorer reads evidence.", member, "(); expected needs() to set .",
+                                need);
+  }
+
   detail::EvidenceParts<T, Space> parts_;
 };
 

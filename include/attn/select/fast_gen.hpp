@@ -42,12 +42,11 @@ struct TokenMass {
 template <class Space>
 struct LowestRung {
   const select::TokenKind* kinds;  ///< [batch, length]
-  std::int64_t first_position;
   std::int64_t length;
   View<const float, Space> frequent;
 
   ATTN_HD std::int32_t operator()(const auto& token) const {
-    const select::TokenKind kind = kinds[token.batch() * length + token.position() - first_position];
+    const select::TokenKind kind = kinds[token.batch() * length + token.position() - token.first_position()];
     if (kind == select::TokenKind::Special) return kSpecialRung;
     if (kind == select::TokenKind::Punctuation) return kPunctuationRung;
     return token.entry(frequent) > 0 ? kFrequentRung : kFullRung;
@@ -140,7 +139,7 @@ struct FastGen {
     const TokenKind* const lent = lend(tables, joined_kinds(evidence.shape().batch, length));
     const auto mass = each_token(backend, evidence, detail::TokenMass{});
     const auto marks = mark_largest(backend, evidence, mass, detail::share_of(frequent, length));
-    const detail::LowestRung<Space> lowest{lent, evidence.first_position(), length, marks};
+    const detail::LowestRung<Space> lowest{lent, length, marks};
     const View<double, Space> state = evidence.head_state();
     if (evidence.head_state_is_new()) {
       if (evidence.queries() != length) {

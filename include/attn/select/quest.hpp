@@ -9,6 +9,7 @@
 #include "attn/core/rotate_call.hpp"
 #include "attn/ops/attend.hpp"
 #include "attn/select/budget.hpp"
+#include "attn/select/detail/survivors.hpp"
 #include "attn/select/quest/page_bounds.hpp"
 #include "attn/select/quest/pick_pages.hpp"
 #include "attn/select/quest/stored_index.hpp"
@@ -49,6 +50,11 @@ class QuestPages {
     if (!budget.is_counted() || budget.safeguard()) {
       detail::fail<ArgumentError>("select::Quest: the budget is ", budget.is_counted() ? "AdaKv" : "NoBudget",
                                   "; expected a count, a share or a Pyramid");
+    }
+    if (budget.is_share() && cache.size() == 0) {
+      detail::fail<ArgumentError>(
+          "select::Quest: the budget is a share, and the cache is empty; expected a count, or a cache that "
+          "holds the prompt");
     }
     const std::int64_t tokens = budget.layer_tokens(budget.mean_tokens(cache.size()), layer, 0, cache.size());
     if (layer && *layer < quest.whole_layers) return;
@@ -110,11 +116,9 @@ class QuestPages {
   Selection<Space> choose(const B& backend, const S& spec, const Q& q, const Cache& cache) {
     detail::checked_problem("Quest", q.shape(), cache.source().shape());
     update(backend, cache);
-    auto picked = narrows(q.extent(2), cache) ? pick(backend, spec, q, cache) : pick_all(backend, cache);
-    Tensor<std::int32_t> counts({picked.counts.batch(), picked.counts.kv_heads()});
-    for (std::int64_t head = 0; head < counts.size(); ++head)
-      counts.data()[head] = static_cast<std::int32_t>(picked.counts[head]);
-    return {std::move(picked.indices), std::move(counts)};
+    if (!narrows(q.extent(2), cache)) return detail::everything(backend, cache.counts());
+    auto picked = pick(backend, spec, q, cache);
+    return detail::selection_of(std::move(picked.indices), picked.counts);
   }
 
   // The rest is for the library's own use.
@@ -191,14 +195,6 @@ class QuestPages {
                   detail::source_over_copies(call.source, detail::read_only(keys), detail::read_only(keys)),
                   cache.counts(), held.keys);
     return bounds;
-  }
-
-  /// One page that holds them all.
-  template <class B, class Cache>
-  static detail::PickedTokens<Space> pick_all(const B& backend, const Cache& cache) {
-    const auto none = zeros<std::int32_t>(backend, {cache.counts().batch(), cache.counts().kv_heads(), 0});
-    return detail::tokens_of_pages(backend, none, cache.counts(), cache.source().positions,
-                                   detail::larger<std::int64_t>(cache.size(), 1));
   }
 
   State now_;

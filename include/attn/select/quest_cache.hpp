@@ -20,7 +20,7 @@ class QuestCache : public Cache {
              const Schedule& schedule = {})
       : Cache(std::move(cache)), quest_(quest), budget_(budget), schedule_(schedule) {
     // What is bound to fail should fail here, not in the middle of a text.
-    static_cast<void>(Pages(backend, storage(), quest_, budget_, schedule_.layer));
+    static_cast<void>(Pages(backend, storage(), quest_, budget_.settled(1), schedule_.layer));
   }
 
   const Pages& pages() const { return pages_; }
@@ -41,7 +41,7 @@ class QuestCache : public Cache {
   template <class B>
   void settle(const B& backend) {
     const std::int64_t length = this->seen() - this->first_position();
-    if (pages_.pages_read() == 0 && length > 0 && length >= schedule_.prompt_tokens)
+    if (pages_.pages_read() == 0 && this->size() > 0 && length >= schedule_.prompt_tokens)
       pages_ = Pages(backend, storage(), quest_, budget_, schedule_.layer);
   }
 

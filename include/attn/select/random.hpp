@@ -10,7 +10,7 @@ namespace attn::select {
 
 /// The control that any method should beat.
 ///
-/// Score: a hash of the seed, layer, KV head and position.
+/// Score: a hash of the seed, layer, KV head and position from the text's start.
 ///
 /// Pitfall: drawing anew at each eviction would favour recent tokens, which have faced fewer draws.
 struct Random {
@@ -19,7 +19,7 @@ struct Random {
   static Needs needs() { return {.keys_and_values = false}; }
 
   ATTN_HD float operator()(const auto& token) const {
-    return detail::uniform(seed, token.layer(), token.kv_head(), token.position());
+    return detail::uniform(seed, token.layer(), token.kv_head(), token.position() - token.first_position());
   }
 };
 

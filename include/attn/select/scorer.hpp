@@ -28,8 +28,8 @@ select::Protected protection(const Scorer& scorer, std::int64_t budget) {
     return scorer.protect(budget);
   } else {
     static_assert(
-        !requires(Scorer changeable) { changeable.protect(budget); },
-        "attn: a scorer's protect() must be const");
+        !requires(Scorer changeable) { changeable.protect(budget); } && !requires { &Scorer::protect; },
+        "attn: a scorer's protect must be `Protected protect(std::int64_t budget) const`; mind the const");
     return {};
   }
 }
@@ -40,8 +40,20 @@ bool spares(const Scorer& scorer, std::optional<std::int32_t> layer) {
     return layer && scorer.spares(*layer);
   } else {
     static_assert(
-        !requires(Scorer changeable) { changeable.spares(*layer); },
-        "attn: a scorer's spares() must be const");
+        !requires(Scorer changeable) { changeable.spares(*layer); } && !requires { &Scorer::spares; },
+        "attn: a scorer's spares must be `bool spares(int layer) const`; mind the const");
+    return false;
+  }
+}
+
+template <class Scorer>
+bool evicts_first(const Scorer& scorer) {
+  if constexpr (requires { scorer.evicts_first(); }) {
+    return scorer.evicts_first();
+  } else {
+    static_assert(
+        !requires { &Scorer::evicts_first; },
+        "attn: a scorer's evicts_first must be `bool evicts_first() const`; mind the const");
     return false;
   }
 }
@@ -53,11 +65,15 @@ namespace select {
 /// What a cache must record for this scorer.
 template <class Scorer>
 Needs needs_of(const Scorer& scorer) {
+  static_assert(
+      requires { scorer.later_needs(); } || !requires { &Scorer::later_needs; },
+      "attn: a scorer's later_needs must be `Needs later_needs() const`; mind the const");
   if constexpr (requires { scorer.needs(); }) {
     return scorer.needs();
   } else {
     static_assert(
-        !requires(Scorer changeable) { changeable.needs(); }, "attn: a scorer's needs() must be const");
+        !requires { &Scorer::needs; },
+        "attn: a scorer's needs must be `Needs needs() const`; mind the const");
     return {};
   }
 }
@@ -67,6 +83,9 @@ bool takes_budget(const Scorer& scorer) {
   if constexpr (requires { scorer.takes_budget(); }) {
     return scorer.takes_budget();
   } else {
+    static_assert(
+        !requires { &Scorer::takes_budget; },
+        "attn: a scorer's takes_budget must be `bool takes_budget() const`; mind the const");
     return true;
   }
 }

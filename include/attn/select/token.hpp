@@ -20,6 +20,7 @@ struct TokenTables {
   Placed<const T, Space> unrotated_keys = {};
   Placed<const T, Space> values = {};
   std::int32_t layer = 0;
+  std::int32_t first_position = 0;
   View<const Real<T>, Space> mass = {};
   View<const Real<T>, Space> recent_mass = {};
   View<const Real<T>, Space> distant_mass = {};
@@ -77,6 +78,9 @@ class Token {
   ATTN_HD std::int32_t position() const { return all_.held.position(head_, index_); }
   ATTN_HD std::int32_t age() const { return all_.held.end_position(head_) - 1 - position(); }
 
+  /// Where the text starts: 0, unless the cache was moved.
+  ATTN_HD std::int32_t first_position() const { return all_.first_position; }
+
   /// Another token of the same head, or below of the same sequence. `index` must be one that it holds.
   ATTN_HD ATTN_DETAIL_INLINE Token at(std::int32_t index) const { return {all_, head_, index}; }
   ATTN_HD ATTN_DETAIL_INLINE Token at(std::int32_t kv_head, std::int32_t index) const {
@@ -111,10 +115,11 @@ class Token {
   /// Needs `distance`: the same, summed over those of the `queries()` that lie that far after it.
   ATTN_HD float distant_mass() const { return entry(all_.distant_mass); }
 
-  /// Needs `queries`: how many are kept, and how many query heads share this KV head.
-  ATTN_HD std::int32_t queries() const { return static_cast<std::int32_t>(all_.unrotated_queries.extent(2)); }
+  /// Needs `queries`: how many are kept, and how many query heads share this KV head. Without it both are 1,
+  /// so that a loop over them meets a NaN and does not sum to 0.
+  ATTN_HD std::int32_t queries() const { return at_least_one(all_.unrotated_queries.extent(2)); }
   ATTN_HD std::int32_t group() const {
-    return static_cast<std::int32_t>(all_.unrotated_queries.extent(1)) / kv_heads();
+    return at_least_one(static_cast<std::int32_t>(all_.unrotated_queries.extent(1)) / kv_heads());
   }
 
   /// Needs `queries`: the `which`th kept query, oldest first, of the group's `member`th head.
@@ -153,6 +158,10 @@ class Token {
     if (!side.given()) return nullptr;
     const detail::Slot slot = placed.slots(head_, index_);
     return side.at(slot.page, head_.kv_head, slot.row);
+  }
+
+  ATTN_HD static std::int32_t at_least_one(std::int64_t count) {
+    return count > 0 ? static_cast<std::int32_t>(count) : 1;
   }
 
   ATTN_HD static float read(const T* row, const Rows& side, std::int32_t channel) {

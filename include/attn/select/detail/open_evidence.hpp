@@ -104,9 +104,9 @@ auto open_evidence(const char* operation, const B& backend, const Cache& cache, 
   }
   const auto source = cache.source();
   const auto& records = cache.records();
-  EvidenceParts<T, Space> parts{
-      needs, cache.counts(), {cache.held(), {}}, cache.first_position(), cache.seen()};
-  parts.has_gaps = cache.counts().total() < cache.counts().heads() * (parts.end - parts.first);
+  EvidenceParts<T, Space> parts{needs, cache.counts(), {cache.held(), {}}, cache.seen()};
+  parts.tables.first_position = static_cast<std::int32_t>(cache.first_position());
+  parts.has_gaps = cache.counts().total() < cache.counts().heads() * parts.text_length();
   parts.scale = records.scale();
   take_rows(backend, source, parts);
   if (needs.mass) parts.tables.mass = records.mass();

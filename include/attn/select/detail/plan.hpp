@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "attn/cache/counts.hpp"
+#include "attn/core/shape.hpp"
 #include "attn/select/budget.hpp"
 #include "attn/select/scorer.hpp"
 #include "attn/select/top_k.hpp"
@@ -36,6 +37,7 @@ struct Allowance {
 template <class Scorer>
 Allowance allowance(const char* operation, const Scorer& scorer, const select::AnyBudget& budget,
                     std::optional<std::int32_t> layer, std::int64_t held, std::int64_t text_length) {
+  if (layer && *layer < 0) fail<ArgumentError>(operation, ": the layer is ", *layer, "; expected 0 or more");
   if (!budget.is_counted()) return {Quota::kPositive, protection(scorer, 0)};
   if (!select::takes_budget(scorer)) {
     fail<ArgumentError>(operation, ": a budget came with a scorer that decides for itself how much to keep; ",
@@ -61,7 +63,9 @@ Plan plan(const char* operation, const Scorer& scorer, const select::AnyBudget& 
     for (std::int64_t head = first; head < first + heads; ++head) total += held[head];
     Allowance own{};
     for (std::int64_t head = first; head < first + heads; ++head) {
-      own = allowance(operation, scorer, budget, layer, safeguard ? total / heads : held[head], text_length);
+      // Rounded up, so that a share of 1 covers them all.
+      const std::int64_t whole = safeguard ? ceil_div(total, heads) : held[head];
+      own = allowance(operation, scorer, budget, layer, whole, text_length);
       Quota quota = checked_quota(operation, held[head], is_spared ? held[head] : own.tokens, own.safe);
       if (safeguard) {
         const std::int64_t safe = quota.held - (quota.end - quota.begin);

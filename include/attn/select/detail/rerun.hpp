@@ -11,6 +11,7 @@
 #include "attn/ops/attend.hpp"
 #include "attn/ops/key_mass.hpp"
 #include "attn/select/budget.hpp"
+#include "attn/select/detail/row_product.hpp"
 #include "attn/select/evidence.hpp"
 
 // Attention from a cache's kept queries, worked out at eviction. The softmax is made anew, since an earlier
@@ -153,23 +154,8 @@ struct AddDistantEdge {
     if (!call.mask(site) || shift == -kInfinity<Real<T>>) return 0;
     const T* const query = queries.at(site.batch, site.head, site.q_index);
     const T* const key = call.source.rows.key({site.batch, site.kv_head}, site.k_index);
-    return math::exp(call.modifiers(dot(query, key) * static_cast<Real<T>>(call.scale), site) - shift);
-  }
-
-  /// Several sums, since one would wait for itself.
-  ATTN_HD Real<T> dot(const T* query, const T* key) const {
-    constexpr int kSums = 8;
-    const std::int64_t stride = call.source.rows.keys.stride(3);
-    Real<T> sums[kSums] = {};
-    std::int64_t c = 0;
-    for (; stride == 1 && c + kSums <= call.problem.dim; c += kSums) {
-      for (int i = 0; i < kSums; ++i)
-        sums[i] += convert<Real<T>>(query[c + i]) * convert<Real<T>>(key[c + i]);
-    }
-    for (; c < call.problem.dim; ++c)
-      sums[0] += convert<Real<T>>(query[c]) * convert<Real<T>>(key[c * stride]);
-    for (int i = 1; i < kSums; ++i) sums[0] += sums[i];
-    return sums[0];
+    const Real<T> product = row_product(query, key, call.problem.dim, call.source.rows.keys.stride(3));
+    return math::exp(call.modifiers(product * static_cast<Real<T>>(call.scale), site) - shift);
   }
 };
 
@@ -178,14 +164,15 @@ struct AddDistantEdge {
 template <class B, class S, class T, class Space>
 void gather_distant_mass(const B& backend, const S& spec, CacheSource<T, Space> source,
                          EvidenceParts<T, Space>& parts) {
-  if (source.ends.table.given() || (source.encoding.within_cache && (parts.has_gaps || parts.first != 0))) {
+  const std::int32_t origin = parts.tables.first_position;
+  if (source.ends.table.given() || (source.encoding.within_cache && (parts.has_gaps || origin != 0))) {
     fail<ArgumentError>("evict: the scorer needs distant mass, and the tokens ",
                         source.ends.table.given() ? "end at different positions" : "have been renumbered",
                         "; expected sequences of one length, at their text positions");
   }
   source.encoding.within_cache = false;
   const View<const T, Space> q = parts.tables.unrotated_queries;
-  const std::int64_t distance = share_of(*parts.needs.distance, parts.end - parts.first);
+  const std::int64_t distance = share_of(*parts.needs.distance, parts.text_length());
   const auto tables = lender(backend);
   const auto whole = prepare("evict", tables, spec, {}, q, source);
   const Problem& p = whole.problem;
@@ -196,7 +183,7 @@ void gather_distant_mass(const B& backend, const S& spec, CacheSource<T, Space> 
   for (std::int64_t first = 0; first < p.queries; first += kDistantBlock) {
     const std::int64_t count = std::min<std::int64_t>(kDistantBlock, p.queries - first);
     const std::int64_t start = parts.end - p.queries + first;
-    if (start + count - 1 - distance < parts.first) continue;
+    if (start + count - 1 - distance < origin) continue;
     auto part = whole;
     part.problem.queries = count;
     part.q = q.slice(2, first, count);

@@ -67,14 +67,19 @@ Selection<Space> survivors(const char* operation, const B& backend, const HeldTo
   return survivors(operation, backend, read_only(marks), plan.heads, std::move(verdicts));
 }
 
+template <class Space>
+Selection<Space> selection_of(Tensor<std::int32_t, Space> indices, const Counts<Space>& kept) {
+  Tensor<std::int32_t> counts({kept.batch(), kept.kv_heads()});
+  for (std::int64_t head = 0; head < kept.heads(); ++head)
+    counts.data()[head] = static_cast<std::int32_t>(kept[head]);
+  return {std::move(indices), std::move(counts)};
+}
+
 template <class B, class Space>
 Selection<Space> everything(const B& backend, const Counts<Space>& held) {
-  Selection<Space> all{unfilled<std::int32_t>(backend, {held.batch(), held.kv_heads(), held.most()}),
-                       Tensor<std::int32_t>({held.batch(), held.kv_heads()})};
-  for_each_token(backend, all.indices.shape(), NumberToken<Space>{all.indices.view(), {}, 0});
-  for (std::int64_t head = 0; head < held.heads(); ++head)
-    all.counts.data()[head] = static_cast<std::int32_t>(held[head]);
-  return all;
+  auto indices = unfilled<std::int32_t>(backend, {held.batch(), held.kv_heads(), held.most()});
+  for_each_token(backend, indices.shape(), NumberToken<Space>{indices.view(), {}, 0});
+  return selection_of(std::move(indices), held);
 }
 
 }  // namespace attn::detail

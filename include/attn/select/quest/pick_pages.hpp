@@ -7,6 +7,7 @@
 #include "attn/cache/source.hpp"
 #include "attn/cache/token_numbers.hpp"
 #include "attn/core/math.hpp"
+#include "attn/select/detail/row_product.hpp"
 #include "attn/select/quest/page_bounds.hpp"
 #include "attn/select/top_k.hpp"
 
@@ -49,22 +50,8 @@ struct ScorePage {
     score = -kInfinity<float>;  // below every page that a short head has
     if (at.token >= older_pages(counts({at.batch, at.head}), page)) return;
     const auto bound = static_cast<float>(
-        dot(bounds.at(at.batch, at.head, at.token), folded.at(at.batch, at.head), bounds.extent(3)));
+        row_product(bounds.at(at.batch, at.head, at.token), folded.at(at.batch, at.head), bounds.extent(3)));
     score = std::isnan(bound) ? kInfinity<float> : (bound < kLowest<float> ? kLowest<float> : bound);
-  }
-
-  /// Separate sums, so that the loop vectorises.
-  ATTN_HD static Real<T> dot(const T* x, const Real<T>* y, std::int64_t size) {
-    constexpr int kSums = 8;
-    Real<T> sums[kSums] = {};
-    std::int64_t c = 0;
-    for (; c + kSums <= size; c += kSums) {
-      for (int lane = 0; lane < kSums; ++lane) sums[lane] += convert<Real<T>>(x[c + lane]) * y[c + lane];
-    }
-    Real<T> sum = 0;
-    for (; c < size; ++c) sum += convert<Real<T>>(x[c]) * y[c];
-    for (const Real<T> part : sums) sum += part;
-    return sum;
   }
 };
 
