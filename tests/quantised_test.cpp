@@ -301,15 +301,6 @@ TEST_CASE("a chunk of queries, and a subset of the tokens, read codes too") {
   }
 }
 
-TEST_CASE("a plain cache read as a quantised one with no codes obeys the accuracy rule") {
-  auto cache = attn::make_cache<float>(Dense{});
-  const auto x = noise({1, 2, 130, 16}, 1);
-  cache.append(cpu, rotary(8), x, noise(x.shape(), 2));
-  const auto source = attn::detail::as_quantised(cache.source());
-  CHECK(same_bits(read_back(source, true), widened(cache.values())));
-  check_attention(source, 8, 4, 1);
-}
-
 TEST_CASE("a number that is not finite makes NaN of its group alone") {
   for (const float bad : {kNan, kInf, -kInf, 3e38F}) {
     auto x = filled({1, 1, 4, 4}, 1);

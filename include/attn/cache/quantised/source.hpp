@@ -63,15 +63,4 @@ struct QuantisedSource : HeldTokens<MemorySpace> {
   }
 };
 
-/// Any other cache's source as one with no coded tokens, for a program that compiles one kernel for both.
-template <class T, class Space>
-QuantisedSource<T, Space> as_quantised(const CacheSource<T, Space>& plain) {
-  return {plain, plain.rows};
-}
-
-template <class T, class Space>
-QuantisedSource<T, Space> as_quantised(const QuantisedSource<T, Space>& source) {
-  return source;
-}
-
 }  // namespace attn::detail
