@@ -14,22 +14,6 @@ concept StoresFloats = requires(const Rows& rows) {
   { rows.placed() } -> std::same_as<attn::detail::Placed<const float, typename Rows::Space>>;
 };
 
-template <class Rows>
-concept HasWindow = requires(const Rows& rows) {
-  rows.window();
-};
-
-template <class Rows, class B>
-concept Flushes = requires(Rows& rows, const B& backend,
-                           const attn::detail::HeldTokens<typename B::Space>& held) {
-  rows.flush(backend, held);
-};
-
-template <class Rows>
-concept RollsBack = requires(Rows& rows) {
-  rows.roll_back(rows);
-};
-
 /// A cache's storage with its type erased, so that a model's layers compile once for dense, paged and ring
 /// caches. A copy is a snapshot, as for any rows: the two share the storage object until one changes.
 template <Backend B>
@@ -107,19 +91,19 @@ class AnyRows {
     const Counts& counts() const override { return rows_.counts(); }
     Placed placed() const override { return rows_.placed(); }
     CacheBytes bytes() const override { return rows_.bytes(); }
-    bool flushes() const override { return Flushes<Rows, B>; }
+    bool flushes() const override { return attn::detail::Flushes<Rows, B>; }
     void hand_over(Space space) const override { rows_.hand_over(space); }
     void fit(const B& backend) override { rows_.fit(backend); }
 
     std::int64_t window() const override {
-      if constexpr (HasWindow<Rows>)
+      if constexpr (attn::detail::HasWindow<Rows>)
         return rows_.window();
       else
         return 0;
     }
 
     std::int64_t sinks() const override {
-      if constexpr (HasWindow<Rows>)
+      if constexpr (attn::detail::HasWindow<Rows>)
         return rows_.sinks();
       else
         return 0;
@@ -134,11 +118,11 @@ class AnyRows {
     }
 
     void flush([[maybe_unused]] const B& backend, [[maybe_unused]] const Held& held) override {
-      if constexpr (Flushes<Rows, B>) rows_.flush(backend, held);
+      if constexpr (attn::detail::Flushes<Rows, B>) rows_.flush(backend, held);
     }
 
     void roll_back([[maybe_unused]] const Interface& saved) noexcept override {
-      if constexpr (RollsBack<Rows>) {
+      if constexpr (attn::detail::RollsBack<Rows>) {
         // A cache that was assigned to since may have had another storage.
         if (const auto* const same = dynamic_cast<const Holder*>(&saved)) rows_.roll_back(same->rows_);
       }
