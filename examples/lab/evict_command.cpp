@@ -49,7 +49,7 @@ lab::Chat chat_of(const EvictRun& run, const lab::Tokenizer& tokenizer, const Ev
   for (const auto format : {lab::ChatFormat::Plain, lab::ChatFormat::ChatMl, lab::ChatFormat::Llama3}) {
     if (name_of(format) == flags.chat) options.format = format;
   }
-  return {run.tokenizer_json(), run.contest().config(), options};
+  return {tokenizer, run.contest().config(), options};
 }
 
 Json chat_settings(const lab::Chat& chat, const EvictFlags& flags) {
@@ -97,8 +97,8 @@ Json evict_on_passkeys(EvictRun& run, const std::string& text, const CommonFlags
   // Before prompts of that length are written.
   for (const std::int64_t length : keys.lengths)
     lab::detail::check_prompt_length(run.contest(), length, task);
-  const auto sweep = lab::sweep_questions(run.contest(), lab::passkey_questions(chat, tokenizer, text, keys),
-                                          &tokenizer, task, run.options());
+  const auto sweep = lab::sweep_questions(run.contest(), lab::passkey_questions(chat, text, keys), &tokenizer,
+                                          task, run.options());
   if (std::any_of(sweep.rows.begin(), sweep.rows.end(), [](const lab::QuestionRow& row) {
         return row.method == lab::kFullCache && row.exact_match.mean < 1;
       })) {

@@ -288,7 +288,10 @@ TEST_CASE("the picture of kept tokens shades each by the share of heads that hol
 
 // ---- Prompts and data.
 
-fs::path tiny_tokenizer() { return fixture("models/smollm2/tokenizer.json"); }
+const lab::Tokenizer& tiny_tokenizer() {
+  static const lab::Tokenizer tokenizer(fixture("models/smollm2/tokenizer.json"));
+  return tokenizer;
+}
 
 lab::Chat chat_in(lab::ChatFormat format) { return {tiny_tokenizer(), {}, {.format = format}}; }
 
@@ -319,7 +322,7 @@ TEST_CASE(
     const bool is_chatml = file == chatml;
     lab::ModelConfig config;
     config.eos_tokens = tokenizer.encode(is_chatml ? "<|im_end|>" : "<|eot_id|>");
-    const lab::Chat chat(file, config, {.system = expected["system"].get<std::string>(), .bos = 0});
+    const lab::Chat chat(tokenizer, config, {.system = expected["system"].get<std::string>(), .bos = 0});
     for (const json& turn : expected[is_chatml ? "chatml" : "llama3"]) {
       CAPTURE(turn);
       CHECK(chat.ask(turn["context"], turn["question"]).prompt == turn["ids"].get<Tokens>());
@@ -330,12 +333,12 @@ TEST_CASE(
               .starts_with("\n\nWho?<|"));
   }
   CHECK(lab::Chat(tiny_tokenizer(), {}).format() == lab::ChatFormat::Plain);
-  check_error_line<lab::FileError>([] { chat_in(lab::ChatFormat::Llama3).ask("a", "b"); },
-                                   {"<|begin_of_text|>", "plain"});
+  check_error_line<attn::ArgumentError>([] { chat_in(lab::ChatFormat::Llama3).ask("a", "b"); },
+                                        {"<|begin_of_text|>", "plain"});
 
   const lab::Question plain =
       lab::Chat(tiny_tokenizer(), {}, {.system = "Be brief.", .bos = 0}).ask("Ships", "How many?");
-  CHECK(lab::Tokenizer(tiny_tokenizer()).decode(plain.prompt) ==
+  CHECK(tiny_tokenizer().decode(plain.prompt) ==
         "<|endoftext|>Be brief.\n\nShips\n\nQuestion: How many?\nAnswer:");
 }
 
@@ -344,8 +347,8 @@ TEST_CASE("text that spells a special token stays text") {
   const std::string text = expected["special_text"];
   for (const auto& item : expected["literal"].items()) {
     CAPTURE(item.key());
-    CHECK(lab::Chat(fixture("tokenizers/" + item.key() + ".json"), {}).encode(text) ==
-          item.value().get<Tokens>());
+    const lab::Tokenizer tokenizer(fixture("tokenizers/" + item.key() + ".json"));
+    CHECK(lab::Chat(tokenizer, {}).encode(text) == item.value().get<Tokens>());
   }
   const Tokens prompt = chat_in(lab::ChatFormat::ChatMl).ask(text, text).prompt;
   CHECK(std::count_if(prompt.begin(), prompt.end(), [](std::int32_t id) { return id <= 2; }) == 3);
@@ -432,7 +435,7 @@ TEST_CASE("an answer's first token comes from the evicted cache, with the questi
 }
 
 TEST_CASE("an answer ends with its turn or line, and one that the limit ends is flagged; all resume") {
-  const lab::Tokenizer tokenizer(tiny_tokenizer());
+  const lab::Tokenizer& tokenizer = tiny_tokenizer();
   const auto contest = speaking({}, tokenizer.size(), 4, [&](const State& state) {
     return tokenizer.encode(state.seen[0] == 5 ? "\n ships\nQ" : "ships<|endoftext|>" + std::string(40, '7'));
   });
@@ -488,11 +491,11 @@ TEST_CASE("a question that is too long, or too short for a budget, is named befo
 }
 
 TEST_CASE("passkeys lie at their depths in prompts of the exact length, and are found only while kept") {
-  const lab::Tokenizer tokenizer(tiny_tokenizer());
+  const lab::Tokenizer& tokenizer = tiny_tokenizer();
   const lab::Chat chat = chat_in(lab::ChatFormat::ChatMl);
   const std::string filler = "The keeper counted the ships. ";
   const lab::PasskeyTask task{.lengths = {380}, .depths = {0, 0.5, 1}, .samples = 2};
-  const auto questions = lab::passkey_questions(chat, tokenizer, filler, task);
+  const auto questions = lab::passkey_questions(chat, filler, task);
   REQUIRE(questions.size() == 6);
   std::set<std::string> keys;
   for (const lab::Question& question : questions) {
@@ -513,9 +516,8 @@ TEST_CASE("passkeys lie at their depths in prompts of the exact length, and are 
     CHECK(std::abs(static_cast<double>(at.first - start) / room - question.hiding.value().depth) <= 0.045);
   }
   CHECK(keys.size() == 6);
-  check_error_line<attn::ArgumentError>(
-      [&] { lab::passkey_questions(chat, tokenizer, filler, {.lengths = {20}}); },
-      {"length is 20", "at least"});
+  check_error_line<attn::ArgumentError>([&] { lab::passkey_questions(chat, filler, {.lengths = {20}}); },
+                                        {"length is 20", "at least"});
 
   // Once evicted, this model holds only a key at the very end. For any other it adds a digit.
   const auto contest = speaking({{"some"}}, tokenizer.size(), 380, [&](const State& state) {

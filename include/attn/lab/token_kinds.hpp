@@ -38,13 +38,8 @@ inline std::vector<select::TokenKind> token_kinds(const std::filesystem::path& t
     if (!detail::is_punctuation(tokenizer.decode({&id, 1}))) continue;
     kinds[static_cast<std::size_t>(id)] = select::TokenKind::Punctuation;
   }
-  const nlohmann::json document = detail::read_json(tokenizer_json);
-  const detail::TokenizerField added = detail::TokenizerField(document, tokenizer_json)["added_tokens"];
-  if (added.is_null()) return kinds;
-  for (const detail::TokenizerField& token : added.list()) {
-    const auto id = static_cast<std::size_t>(token["id"].id());
-    if (token["special"].flag(false) && id < kinds.size()) kinds[id] = select::TokenKind::Special;
-  }
+  for (const std::int32_t id : tokenizer.special_ids())
+    kinds[static_cast<std::size_t>(id)] = select::TokenKind::Special;
   return kinds;
 }
 

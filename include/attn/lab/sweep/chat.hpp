@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,7 +11,7 @@
 #include "attn/lab/model_config.hpp"
 #include "attn/lab/sweep/answer_scores.hpp"
 #include "attn/lab/sweep/question.hpp"
-#include "attn/lab/tokenizer/literal_encoder.hpp"
+#include "attn/lab/tokenizer.hpp"
 
 namespace attn::lab {
 
@@ -39,15 +38,19 @@ struct ChatOptions {
 /// Pitfall: some models' own templates add a system message where none is given. Here there is only `system`.
 class Chat {
  public:
-  Chat(const std::filesystem::path& tokenizer_json, const ModelConfig& config, ChatOptions options = {})
-      : encoder_(tokenizer_json), file_(tokenizer_json), options_(std::move(options)) {
+  /// Borrows `tokenizer`.
+  Chat(const Tokenizer& tokenizer, const ModelConfig& config, ChatOptions options = {})
+      : tokenizer_(tokenizer), options_(std::move(options)) {
     for (const ChatFormat format : {ChatFormat::ChatMl, ChatFormat::Llama3}) {
-      const auto end = encoder_.added_token(end_of_turn(format));
+      const auto end = tokenizer_.added_token(end_of_turn(format));
       const bool is_eos = end && std::count(config.eos_tokens.begin(), config.eos_tokens.end(), *end) > 0;
       if (is_eos && !options_.format) options_.format = format;
     }
   }
 
+  Chat(Tokenizer&&, const ModelConfig&, ChatOptions = {}) = delete;
+
+  const Tokenizer& tokenizer() const { return tokenizer_; }
   ChatFormat format() const { return options_.format.value_or(ChatFormat::Plain); }
 
   /// The token before every prompt, if there is one.
@@ -59,7 +62,7 @@ class Chat {
   /// Text alone, with no special token.
   std::vector<std::int32_t> encode(std::string_view text) const {
     std::vector<std::int32_t> ids;
-    encoder_.encode(text, ids);
+    tokenizer_.append_literal(text, ids);
     return ids;
   }
 
@@ -89,10 +92,11 @@ class Chat {
   }
 
   std::int32_t special(const std::string& content) const {
-    const auto id = encoder_.added_token(content);
+    const auto id = tokenizer_.added_token(content);
     if (!id) {
-      detail::fail_file(file_, "has no token ", content, ", which the ", name_of(format()),
-                        " chat format needs; expected the format that this model was trained on, or plain");
+      detail::fail<ArgumentError>(
+          "the tokenizer has no token ", content, ", which the ", name_of(format()),
+          " chat format needs; expected the format that this model was trained on, or plain");
     }
     return *id;
   }
@@ -118,22 +122,21 @@ class Chat {
   void add_turn(const std::string& role, const std::string& message, std::vector<std::int32_t>& ids) const {
     if (format() == ChatFormat::ChatMl) {
       ids.push_back(special("<|im_start|>"));
-      encoder_.encode(role + "\n" + message, ids);
+      tokenizer_.append_literal(role + "\n" + message, ids);
       return;
     }
     ids.push_back(special("<|start_header_id|>"));
-    encoder_.encode(role, ids);
+    tokenizer_.append_literal(role, ids);
     ids.push_back(special("<|end_header_id|>"));
-    encoder_.encode(std::string("\n\n").append(detail::stripped(message)), ids);
+    tokenizer_.append_literal(std::string("\n\n").append(detail::stripped(message)), ids);
   }
 
   void end_turn(std::vector<std::int32_t>& ids) const {
     ids.push_back(special(end_of_turn(format())));
-    if (format() == ChatFormat::ChatMl) encoder_.encode("\n", ids);
+    if (format() == ChatFormat::ChatMl) tokenizer_.append_literal("\n", ids);
   }
 
-  detail::LiteralEncoder encoder_;
-  std::filesystem::path file_;
+  const Tokenizer& tokenizer_;
   ChatOptions options_;
 };
 

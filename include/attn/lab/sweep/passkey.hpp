@@ -32,7 +32,7 @@ namespace detail {
 /// Hides keys in stretches of one text.
 class PasskeyWriter {
  public:
-  PasskeyWriter(const Chat& chat, const Tokenizer& tokenizer, std::string_view filler)
+  PasskeyWriter(const Chat& chat, std::string_view filler)
       : chat_(chat),
         frame_(chat.ask("A pass key is hidden in this text. Find it and remember it", "What is the pass key?",
                         "The pass key is")),
@@ -44,9 +44,9 @@ class PasskeyWriter {
     // knows the key still tends to go on with "the" or "a".
     std::vector<std::int32_t> lead = chat.encode("is 1");
     if (!lead.empty()) lead.pop_back();
-    if (tokenizer.decode(lead).ends_with(' ')) frame_.prompt.push_back(lead.back());
+    if (chat.tokenizer().decode(lead).ends_with(' ')) frame_.prompt.push_back(lead.back());
     for (const std::int32_t& id : filler_) {
-      const std::string piece = tokenizer.decode({&id, 1});
+      const std::string piece = chat.tokenizer().decode({&id, 1});
       ends_sentence_.push_back(piece.find_first_of(".!?") != std::string::npos);
     }
   }
@@ -128,10 +128,10 @@ inline void check_passkey(const PasskeyTask& task) {
 /// Each takes its own stretch of the filler, which starts again if it runs out.
 ///
 /// Paper: Mohtashami and Jaggi, "Landmark Attention", 2023, arXiv:2305.16300.
-inline std::vector<Question> passkey_questions(const Chat& chat, const Tokenizer& tokenizer,
-                                               std::string_view filler, const PasskeyTask& task = {}) {
+inline std::vector<Question> passkey_questions(const Chat& chat, std::string_view filler,
+                                               const PasskeyTask& task = {}) {
   detail::check_passkey(task);
-  const detail::PasskeyWriter writer(chat, tokenizer, filler);
+  const detail::PasskeyWriter writer(chat, filler);
   std::vector<Question> questions;
   for (const std::int64_t length : task.lengths) {
     for (const double depth : task.depths) {

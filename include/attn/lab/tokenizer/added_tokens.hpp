@@ -20,6 +20,7 @@ namespace attn::lab::detail {
 struct AddedToken {
   std::string content;
   std::int32_t id = 0;
+  bool special = false;
   bool normalized = false;   ///< Sought after normalisation instead of before it.
   bool single_word = false;  ///< Ignored where it touches a word character.
   bool strips_left = false;  ///< Takes the white space before it.
@@ -40,6 +41,7 @@ inline std::vector<AddedToken> read_added_tokens(const TokenizerField& list, con
     if (!is_new) entry.refuse("repeats \"", printable(content), "\" of added_tokens[", earlier->second, "]");
     AddedToken token{.content = std::string(content),
                      .id = entry["id"].id(),
+                     .special = entry["special"].flag(false),
                      .normalized = entry["normalized"].flag(!entry["special"].flag(false)),
                      .single_word = entry["single_word"].flag(false),
                      .strips_left = entry["lstrip"].flag(false),
@@ -66,15 +68,17 @@ class AddedTokenFinder {
   }
 
   /// Calls `on_token(id)` for each added token, and `on_text(stretch, begins_text)` for what lies between.
+  /// Special tokens are left in the text unless it `finds_special`.
   template <class OnToken, class OnText>
-  void split(std::string_view text, OnToken on_token, OnText on_text) const {
+  void split(std::string_view text, bool finds_special, OnToken on_token, OnText on_text) const {
     std::size_t done = 0;
     std::size_t stripped_to = 0;
     for (std::size_t at = 0; at < text.size();) {
       const auto [token, length] = longest_prefix(text.substr(at));
       std::size_t begin = at;
       at += std::max(length, std::size_t{1});
-      if (token == nullptr || (token->single_word && touches_word(text, begin, at))) continue;
+      if (token == nullptr || (token->special && !finds_special)) continue;
+      if (token->single_word && touches_word(text, begin, at)) continue;
       if (token->strips_left) begin = strip_left(text, begin, done);
       if (begin > done) on_text(text.substr(done, begin - done), done == 0);
       // The search goes on from `at`, so it still finds added tokens within the stripped white space.
