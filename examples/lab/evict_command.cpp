@@ -16,6 +16,13 @@ namespace {
 namespace lab = attn::lab;
 using attn::detail::join;
 
+std::string whole_line(const std::string& text) { return lab::detail::Printable(text).text; }
+
+void note_if_few(std::int64_t samples) {
+  if (samples < EvictFlags().samples)
+    note("with a sample size of ", samples, ", bootstrap intervals are too narrow");
+}
+
 Json evict_on_text(EvictRun& run, const std::string& text, const CommonFlags& common, const EvictFlags& flags,
                    std::string (*table)(const lab::TextSweep&)) {
   const lab::Tokenizer tokenizer(run.tokenizer_json());
@@ -28,18 +35,17 @@ Json evict_on_text(EvictRun& run, const std::string& text, const CommonFlags& co
   note_if_beyond_training(run.contest().config(), flags.context + flags.continuation);
 
   const lab::TextSweep sweep = lab::sweep_text(run.contest(), ids, task, run.options());
-  if (flags.samples == 1) note("one sample gives an interval of no width; raise --samples for a real one");
+  note_if_few(flags.samples);
   if (sweep.samples_overlap()) {
     note("the text's ", ids.size(), " tokens make the samples overlap, so the intervals are too narrow");
   }
-  if (!common.json) {
-    print(join("Evicting the KV cache of ", run.name(), " after ", flags.context,
-               " tokens\n(against the full cache on the next ", flags.continuation, "; ", flags.samples,
-               " samples; 95% intervals)\n\n", table(sweep)));
-  }
+  const std::string tables =
+      join("Evicting the KV cache of ", whole_line(run.name()), " after ", flags.context,
+           " tokens\n(against the full cache on the next ", flags.continuation, "; ", flags.samples,
+           " samples; 95% intervals)\n\n", table(sweep));
   const std::vector<std::int32_t> first = lab::detail::passage_of(ids, task, 0);
   run.draw_kept(lab::Ids(first).first(static_cast<std::size_t>(task.context)), 0);
-  return run.finish(sweep, join(run.name(), ", ", flags.context, " tokens"),
+  return run.finish(sweep, join(run.name(), ", ", flags.context, " tokens"), tables,
                     {{"text", common.text ? Json(*common.text) : Json()}});
 }
 
@@ -70,10 +76,16 @@ lab::QuestionTask question_task(const EvictFlags& flags, std::int64_t max_tokens
 Json report_questions(EvictRun& run, const lab::QuestionSweep& sweep, const std::string& subject,
                       const Json& settings, const CommonFlags& common, const EvictFlags& flags) {
   const std::string title = join(run.name(), " on ", subject);
-  if (!common.json) {
-    print(join(title, "\n(", sweep.questions.size(), " prompts as ", settings["chat"].get<std::string>(),
-               "; 95% intervals)\n\n", to_table(sweep)));
+  const std::string tables =
+      join(whole_line(title), "\n(", sweep.questions.size(), " prompts as ",
+           settings["chat"].get<std::string>(), "; 95% intervals)\n\n", to_table(sweep));
+  std::int64_t longest = 0;
+  for (const lab::Prediction& prediction : sweep.predictions) {
+    longest = std::max<std::int64_t>(
+        longest, std::ssize(sweep.questions[prediction.question].prompt) + std::ssize(prediction.ids));
   }
+  note_if_beyond_training(run.contest().config(), longest);
+  note_if_few(sweep.rows.front().examples);
   // The middle one has a passkey's middle depth.
   const std::int64_t middle = std::ssize(sweep.questions) / 2;
   const lab::Question& shown = sweep.questions[static_cast<std::size_t>(middle)];
@@ -83,7 +95,7 @@ Json report_questions(EvictRun& run, const lab::QuestionSweep& sweep, const std:
       middle, join(", question ", name_of(seen), " eviction"),
       shown.hiding ? std::optional(shown.hiding->key) : std::nullopt);
   run.add_file(predictions_path(common, flags), to_json_lines(sweep));
-  return run.finish(sweep, title, settings);
+  return run.finish(sweep, title, tables, settings);
 }
 
 Json evict_on_passkeys(EvictRun& run, const std::string& text, const CommonFlags& common,
@@ -117,6 +129,10 @@ Json evict_on_data(EvictRun& run, const std::vector<lab::Example>& examples, con
                    const EvictFlags& flags) {
   const bool has_text =
       std::any_of(examples.begin(), examples.end(), [](const auto& line) { return line.is_text(); });
+  if (!has_text && (flags.system || flags.chat != "auto")) {
+    throw UsageError(join(flags.system ? "--system" : "--chat",
+                          " applies only to text; every line of --data has token ids"));
+  }
   std::optional<lab::Tokenizer> tokenizer;
   if (has_text || exists(run.tokenizer_json())) tokenizer.emplace(run.tokenizer_json());
   const auto chat = has_text ? std::optional(chat_of(run, *tokenizer, flags)) : std::nullopt;

@@ -117,21 +117,23 @@ class EvictRun {
     files_.add(path, std::move(bytes));
   }
 
-  /// Writes all the files, and returns the JSON: the model, the task's `own` settings and the sweep.
+  /// Writes all the files, prints `tables` unless the JSON is wanted, and returns that: the model, the task's
+  /// `own` settings and the sweep.
   template <class Sweep>
-  Json finish(const Sweep& sweep, const std::string& title, const Json& own = Json::object()) {
+  Json finish(const Sweep& sweep, const std::string& title, const std::string& tables, const Json& own) {
     if (sweep.resumed_trials > 0) note(sweep.resumed_trials, " trials came from ", *flags_.resume);
     Json document = {{"model", name_},
                      {"backend", common_.backend},
                      {"window", flags_.options.window},
                      {"sinks", flags_.options.sinks}};
+    if (!flags_.no_timing) document["threads"] = common_.threads;
     document.update(own);
     document.update(attn::lab::detail::document_of(sweep));
     set_controls_apart(document, "rows", "controls");
     if (document.contains("by_depth")) set_controls_apart(document, "by_depth", "controls_by_depth");
     files_.add(flags_.outputs, to_csv(sweep), to_svg(sweep, title));
     files_.add(flags_.json_file, attn::lab::detail::json_line(document));
-    files_.write();
+    files_.write(common_.json ? "" : tables);
     return document;
   }
 

@@ -68,10 +68,17 @@ class OutputFiles {
     add(flags.svg, std::move(svg));
   }
 
-  void write() const {
-    std::list<attn::lab::detail::Draft> drafts;
-    for (const auto& [path, bytes] : files_) drafts.emplace_back(path, bytes);
-    for (auto& draft : drafts) draft.commit();
+  /// Prints `summary` after them, since a closed output ends the program, and even if they fail.
+  void write(const std::string& summary = {}) const {
+    try {
+      std::list<attn::lab::detail::Draft> drafts;
+      for (const auto& [path, bytes] : files_) drafts.emplace_back(path, bytes);
+      for (auto& draft : drafts) draft.commit();
+    } catch (const attn::Error&) {
+      print(summary);
+      throw;
+    }
+    print(summary);
     for (const auto& file : files_) note("wrote ", file.first);
   }
 

@@ -103,6 +103,8 @@ TEST_CASE("evict writes all its files, and resumes from a torn file unless the m
   CHECK(slurp(at("kept")).find(">50%<") != std::string::npos);
   const auto whole = nlohmann::json::parse(slurp(at("json")));
   CHECK(whole["rows"][0]["decode_tokens_per_second"] > 0);
+  CHECK(whole["threads"] == 0);
+  CHECK(first.errors.find("sample size of 2") != std::string::npos);
 
   fs::resize_file(at("resume"), fs::file_size(at("resume")) / 2);
   CHECK(run(sweep).errors.find("trials came from") != std::string::npos);
@@ -146,6 +148,17 @@ TEST_CASE("evict answers the user's questions as generate does, and saves every 
               data + ":1: the prompt has");
   check_fails({"evict", "--data", data, "--context", "9"}, 2, "--context applies only");
   check_fails({"evict", "--data", data, "--csv", data}, 2, "--data and --csv both name");
+
+  const std::string only_ids =
+      folder.write("ids\x1B.jsonl", R"({"context": )" + nlohmann::json(std::vector(520, 7)).dump() +
+                                        R"(, "question": [], "answers": [[7]]})");
+  check_fails({"evict", "--model", model(), "--data", only_ids, "--system", "Be brief.", "--json"}, 2,
+              "--system applies only");
+  const Run beyond = run({"evict", "--model", model(), "--data", only_ids, "--methods", "recency", "--keep",
+                          "0.5", "--max-length", "600", "--max-tokens", "1", "--predictions", saved});
+  CHECK(beyond.errors.find("more than the 512") != std::string::npos);
+  CHECK(beyond.out.find(" on ids") != std::string::npos);
+  CHECK(beyond.out.find('\x1B') == std::string::npos);
 }
 
 TEST_CASE("evict runs every method, each beside its matched control") {

@@ -130,6 +130,16 @@ TEST_CASE(
   CHECK(seeds.size() == 4);
 }
 
+TEST_CASE("a gap to a control that holds other bytes is marked") {
+  const auto table = [](bool has_budget) {
+    const auto contest =
+        coin_contest({{.name = "good", .has_budget = has_budget}, {.name = "recency", .is_control = true}});
+    return to_table(lab::sweep_text(contest, coin_text(), kCoinTask, untimed()));
+  };
+  CHECK_FALSE(holds(table(true), "*"));
+  CHECK(occurrences(table(false), "* ") == 2);  // one row, and the footnote
+}
+
 TEST_CASE("a text sweep refuses bad settings before any work, and names the least budget") {
   const TempDir folder;
   const auto refuses = [&](const std::vector<lab::MethodInfo>& methods, const lab::TextTask& task,
@@ -274,6 +284,17 @@ TEST_CASE("a plot of many methods names each in one panel, and the controls in a
   for (int i = 0; i < 12; ++i) CHECK(occurrences(svg, ">&lt;m" + std::to_string(i) + "&gt;<") == 1);
 }
 
+TEST_CASE("the panels of both orders share an x axis") {
+  lab::QuestionSweep sweep;
+  for (const std::int64_t bytes : {100, 10, 100, 90}) {
+    lab::QuestionRow& row = sweep.rows.emplace_back();
+    row.method = bytes == 100 ? "full" : "some";
+    row.cache = {bytes};
+    row.full_cache = {100};
+  }
+  CHECK(occurrences(to_svg(sweep), ">20<") == 4);  // on both axes of both
+}
+
 TEST_CASE("the picture of kept tokens shades each by the share of heads that hold it") {
   const lab::KeptTokens kept = lab::kept_tokens(coin_contest({{"first"}}), Tokens(10, 0), 0.3);
   REQUIRE(kept.methods.size() == 1);
@@ -284,6 +305,7 @@ TEST_CASE("the picture of kept tokens shades each by the share of heads that hol
   CHECK(holds(svg, R"(stroke="#08306B" d="M1,0.5h2M7,1.5h3")"));
   CHECK(holds(svg, R"(stroke="#6BAED6" d="M0,0.5h1m2,0h1")"));
   CHECK(holds(svg, ">30%<"));
+  CHECK_FALSE(holds(svg, ">7<"));  // ticks are evenly spaced
 }
 
 // ---- Prompts and data.
@@ -536,6 +558,7 @@ TEST_CASE("passkeys lie at their depths in prompts of the exact length, and are 
   for (const lab::QuestionRow& row : sweep.by_depth) rates.push_back(row.exact_match.mean);
   CHECK(rates == std::vector<double>{1, 0, 1, 0, 1, 1});
   CHECK(holds(to_table(sweep), "33 [10, 70]   0/2     0/2   2/2\n"));
+  CHECK(holds(to_table(sweep), "-67 [-100, "));
 }
 
 }  // namespace sweep_test

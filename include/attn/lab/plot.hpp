@@ -47,6 +47,7 @@ struct Plot {
   bool log_x = false;
   bool whole_x = false;           ///< x counts things, so a linear axis has ticks at whole numbers only
   std::vector<double> y_reach{};  ///< values that the y axis spans beside the points
+  std::vector<double> x_reach{};
 };
 
 namespace detail {
@@ -121,7 +122,7 @@ class Figure {
   }
 
   static std::vector<double> x_values(const Plot& plot) {
-    std::vector<double> values;
+    std::vector<double> values = plot.x_reach;
     for (const Series& series : plot.series) {
       for (const Point& point : series.points) values.push_back(point.x);
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -162,9 +163,9 @@ class KeptPicture {
   std::string axis(double y) const {
     std::string ticks;
     std::string labels;
-    const std::int64_t parts = std::min<std::int64_t>(8, kept_.tokens);
-    for (std::int64_t part = 0; part <= parts; ++part) {
-      const std::int64_t position = part * kept_.tokens / parts;
+    const auto step =
+        static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(kept_.tokens + 7) / 8));
+    for (std::int64_t position = 0; position <= kept_.tokens; position += step) {
       ticks += join("M", svg::pair(x_at(position), y), "v5");
       labels += svg::text(x_at(position), y + 20, "middle", std::to_string(position));
     }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <numeric>
 #include <optional>
@@ -105,10 +106,13 @@ inline SweepRow summarise(const std::vector<Entry>& entries, const std::vector<s
   for (std::size_t other = 0; other < entries.size(); ++other) {
     const auto control = control_name(entry, entries[other]);
     if (!control) continue;
+    const std::int64_t bytes = mean_bytes(trials[other]).total();
+    const bool is_at_equal_bytes = 20 * std::abs(row.cache.total() - bytes) <= bytes;
     for (const std::string& measure : measures) {
       row.gaps.push_back(
           {measure, *control,
-           bootstrap_difference(column(trials[index], measure), column(trials[other], measure), seed)});
+           bootstrap_difference(column(trials[index], measure), column(trials[other], measure), seed),
+           is_at_equal_bytes});
     }
   }
   return row;

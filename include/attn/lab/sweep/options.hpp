@@ -41,6 +41,7 @@ struct Gap {
   std::string measure;
   std::string control;
   Interval difference;
+  bool is_at_equal_bytes = false;  ///< the two hold the same bytes, to within 5%
 };
 
 /// One method at one budget, over all samples.

@@ -111,6 +111,9 @@ inline std::string to_table(const QuestionSweep& sweep) {
     text += detail::join(text.empty() ? "" : "\n", detail::heading_of(block.front()), "\n\n");
     if (block.front().length) {
       text += detail::passkey_table(block, sweep.by_depth);
+      text +=
+          detail::gap_table(block, "exact_match",
+                            "Found % less a control's on the same keys (above 0 is better)", 0, 100, true);
     } else {
       text += detail::answer_table(block);
       text += detail::gap_table(block, "f1", "F1 less a control's on the same examples (above 0 is better)",
@@ -142,6 +145,8 @@ inline std::string to_json_lines(const QuestionSweep& sweep) {
 /// Keys found, or F1, against the bytes held: a panel for each order and length, and more for many methods.
 inline std::string to_svg(const QuestionSweep& sweep,
                           const std::string& title = "Answers against bytes held") {
+  std::vector<double> shares;  // all panels get one x axis
+  for (const QuestionRow& row : sweep.rows) shares.push_back(100 * row.share_held());
   std::vector<std::vector<Plot>> blocks;
   for (const auto& block : detail::blocks_of(sweep)) {
     const bool is_passkey = block.front().length.has_value();
@@ -149,6 +154,8 @@ inline std::string to_svg(const QuestionSweep& sweep,
     plot.title = detail::heading_of(block.front());
     plot.y_label = is_passkey ? "Keys found (%)" : "F1 (%)";
     plot.y_reach = {0, 100};
+    plot.x_reach = shares;
+    plot.log_x = detail::crowds_linear_axis(sweep.rows);
     blocks.push_back(detail::untangled(plot, 4));
   }
   // The two orders of the same methods go side by side.

@@ -73,14 +73,22 @@ std::string gap_table(std::vector<Row> rows, const std::string& measure, const s
   if (controls.empty()) return {};
   Cells header;
   for (const std::string& control : controls) header.push_back("minus " + control);
-  return join("\n", heading, "\n\n", table_of(rows, header, [&](const Row& row) {
-                Cells cells;
-                for (const std::string& control : controls) {
-                  const auto gap = row.gap(measure, control);
-                  cells.push_back(gap ? cell(*gap, decimals, scale) : "-");
-                }
-                return cells;
-              }));
+  bool has_mark = false;
+  const std::string table = table_of(rows, header, [&](const Row& row) {
+    Cells cells;
+    for (const std::string& control : controls) {
+      const auto gap = std::find_if(row.gaps.begin(), row.gaps.end(), [&](const Gap& known) {
+        return known.measure == measure && known.control == control;
+      });
+      const bool is_marked = gap != row.gaps.end() && !gap->is_at_equal_bytes && control != kFullCache;
+      has_mark = has_mark || is_marked;
+      cells.push_back(
+          gap == row.gaps.end() ? "-" : join(is_marked ? "* " : "", cell(gap->difference, decimals, scale)));
+    }
+    return cells;
+  });
+  return join("\n", heading, "\n\n", table,
+              has_mark ? "\n* Not at equal bytes: the two differ by more than 5%.\n" : "");
 }
 
 inline Json number_or_null(std::optional<double> value, double scale = 1) {
@@ -106,10 +114,15 @@ inline Json row_fields(const SweepRow& row, const Json& own) {
   return fields;
 }
 
+template <class Row>
+bool crowds_linear_axis(const std::vector<Row>& rows) {
+  return std::any_of(rows.begin(), rows.end(), [](const Row& row) { return row.share_held() < 0.08; });
+}
+
 /// A measure against the bytes held: a line for each method, and then one for each control.
 template <class Row>
 Plot against_bytes(const std::vector<Row>& rows, Interval Row::*measure, double scale) {
-  Plot plot;
+  Plot plot{.log_x = crowds_linear_axis(rows)};
   plot.x_label =
       join("Bytes held (% of the full ", svg::number(mebibytes(rows.front().full_cache), 3), " MiB)");
   for (const Row& row : rows) {
@@ -117,7 +130,6 @@ Plot against_bytes(const std::vector<Row>& rows, Interval Row::*measure, double 
       const bool is_shared = row.is_control && !row.method.starts_with(kControlPrefix);
       plot.series.push_back({row.method, {}, is_shared ? Role::Control : Role::Subject});
     }
-    plot.log_x = plot.log_x || row.share_held() < 0.08;  // small budgets would crowd a linear axis
     const Interval& value = row.*measure;
     plot.series.back().points.push_back(
         {100 * row.share_held(), scale * value.mean, scale * value.low, scale * value.high});
