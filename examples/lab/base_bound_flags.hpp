@@ -3,11 +3,7 @@
 #include "flags.hpp"
 
 inline std::string check_base(const std::string& text) {
-  char* end = nullptr;
-  const double base = std::strtod(text.c_str(), &end);
-  return *end == '\0' && base > 1 && base <= 1e30
-             ? ""
-             : "got " + text + "; expected a number above 1 and at most 1e30";
+  return check_number(text, "a number above 1 and at most 1e30", [](double x) { return x > 1 && x <= 1e30; });
 }
 
 inline std::string check_even(const std::string& text) {

@@ -1,6 +1,5 @@
 // demo: attention variants timed, then eviction on a real model.
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "attn/attn.hpp"
+#include "attn/lab/stopwatch.hpp"
 #include "attn/lab/table.hpp"
 #include "commands.hpp"
 #include "console.hpp"
@@ -32,10 +32,9 @@ struct Trial {
   double ms = std::numeric_limits<double>::infinity();
 
   void run() {
-    const auto start = std::chrono::steady_clock::now();
+    attn::lab::detail::Stopwatch watch;
     call();
-    ms = std::min(
-        ms, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    ms = std::min(ms, 1000 * watch.lap());
   }
 };
 

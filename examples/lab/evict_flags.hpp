@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdlib>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -27,9 +26,7 @@ inline CLI::Validator method_name_or_all() {
 }
 
 inline std::string check_depth(const std::string& text) {
-  char* end = nullptr;
-  const double depth = std::strtod(text.c_str(), &end);
-  return !text.empty() && *end == '\0' && depth >= 0 && depth <= 1 ? "" : "got " + text + "; expected 0 to 1";
+  return check_number(text, "0 to 1", [](double x) { return x >= 0 && x <= 1; });
 }
 
 /// The flags that the demo has too.

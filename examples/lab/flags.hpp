@@ -23,11 +23,15 @@ inline CLI::Validator at_least(std::int64_t least, std::int64_t most = kMostToke
           ""};
 }
 
-inline std::string check_share(const std::string& text) {
+/// Why `text` is not a number that `is_valid`, or nothing.
+inline std::string check_number(const std::string& text, const char* expected, bool (*is_valid)(double)) {
   char* end = nullptr;
-  const double share = std::strtod(text.c_str(), &end);
-  return *end == '\0' && share > 0 && share <= 1 ? ""
-                                                 : "got " + text + "; expected a share above 0 and at most 1";
+  const double number = std::strtod(text.c_str(), &end);
+  return !text.empty() && *end == '\0' && is_valid(number) ? "" : "got " + text + "; expected " + expected;
+}
+
+inline std::string check_share(const std::string& text) {
+  return check_number(text, "a share above 0 and at most 1", [](double x) { return x > 0 && x <= 1; });
 }
 
 inline CLI::Option* add_text_option(CLI::App& command, const std::string& name,

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <cstdlib>
 #include <string>
 
 #include "flags.hpp"
 #include "rope_command.hpp"
 
 inline std::string check_rope_factor(const std::string& text) {
-  char* end = nullptr;
-  const double factor = std::strtod(text.c_str(), &end);
-  return *end == '\0' && factor >= 1 && factor <= 1e6 ? ""
-                                                      : "got " + text + "; expected a number from 1 to 1e6";
+  return check_number(text, "a number from 1 to 1e6", [](double x) { return x >= 1 && x <= 1e6; });
 }
 
 inline void add_rope_command(CLI::App& app, CommonFlags& common) {

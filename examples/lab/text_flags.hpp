@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cmath>
-#include <cstdlib>
 #include <string>
 
 #include "flags.hpp"
@@ -14,10 +13,7 @@ inline void add_tokenize_command(CLI::App& app, CommonFlags& common) {
 }
 
 inline std::string check_temperature(const std::string& text) {
-  char* end = nullptr;
-  const double value = std::strtod(text.c_str(), &end);
-  const bool valid = !text.empty() && *end == '\0' && value >= 0 && std::isfinite(value);
-  return valid ? "" : "got " + text + "; expected a number, 0 or more";
+  return check_number(text, "a number, 0 or more", [](double x) { return x >= 0 && std::isfinite(x); });
 }
 
 inline void add_sampling_flags(CLI::App& command, attn::lab::Sampling& sampling) {

@@ -52,7 +52,6 @@ class AnyScorer {
   Needs later_needs() const { return later_needs_; }
   bool evicts_first() const { return evicts_first_; }
   bool takes_budget() const { return takes_budget_; }
-  bool is_seeded() const { return is_seeded_; }
   bool spares(std::int32_t layer) const { return given() && scorer_->spares(layer); }
   select::Protected protect(std::int64_t budget) const {
     return given() ? scorer_->protect(budget) : select::Protected{};

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -11,6 +10,7 @@
 #include "attn/lab/decoder.hpp"
 #include "attn/lab/inference.hpp"
 #include "attn/lab/position_bins.hpp"
+#include "attn/lab/stopwatch.hpp"
 
 namespace attn::lab {
 
@@ -33,18 +33,16 @@ void warm_up(Decoder<B> model, std::span<const std::int32_t> ids) {
 /// One model's way through a text: its losses so far, and the time that it has taken.
 template <class B>
 class TimedPass {
-  using Clock = std::chrono::steady_clock;
-
  public:
   TimedPass(const Decoder<B>& model, std::span<const std::int32_t> ids, const Progress& progress)
       : model_(model), ids_(ids), pass_(model, ids, progress) {
-    stop_clock();
+    seconds_ += watch_.lap();
   }
 
   Tensor<float> next(std::int64_t first, std::int64_t count) {
-    start_ = Clock::now();
+    watch_.lap();
     Tensor<float> logits = pass_.logits(first, count);
-    stop_clock();
+    seconds_ += watch_.lap();
     append_losses(logits, ids_, host_threads(model_.backend()), losses_);
     return logits;
   }
@@ -53,11 +51,9 @@ class TimedPass {
   double seconds() const { return seconds_; }
 
  private:
-  void stop_clock() { seconds_ += std::chrono::duration<double>(Clock::now() - start_).count(); }
-
   const Decoder<B>& model_;
   std::span<const std::int32_t> ids_;
-  Clock::time_point start_ = Clock::now();  ///< before `pass_`, whose making it times
+  Stopwatch watch_;  ///< before `pass_`, whose making it times
   TextPass<B> pass_;
   std::vector<double> losses_;
   double seconds_ = 0;

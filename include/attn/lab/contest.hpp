@@ -31,7 +31,6 @@ struct MethodInfo {
   std::string name;
   std::vector<Setting> settings = {};
   bool is_control = false;
-  bool is_seeded = false;      ///< otherwise every seed gives the same result
   bool has_budget = true;      ///< FastGen has none: every `keep` gives the same result
   bool evicts = true;          ///< Quest does not: its budget is what each query reads
   bool renumbers = false;      ///< positions count within the cache

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -12,6 +11,7 @@
 #include "attn/cache/undo_both.hpp"
 #include "attn/lab/any_rows.hpp"
 #include "attn/lab/any_scorer.hpp"
+#include "attn/lab/stopwatch.hpp"
 #include "attn/select/evicting.hpp"
 #include "attn/select/quest.hpp"
 
@@ -55,21 +55,19 @@ struct Selector {
 /// Adds the time for which it lives to `seconds`.
 template <Backend B>
 class ScopeTimer {
-  using Clock = std::chrono::steady_clock;
-
  public:
   /// What the backend had still to do is not counted.
   ScopeTimer(const B& backend, double& seconds) : seconds_(seconds) {
     backend.synchronise();
-    start_ = Clock::now();
+    watch_.lap();
   }
   ScopeTimer(const ScopeTimer&) = delete;
   ScopeTimer& operator=(const ScopeTimer&) = delete;
-  ~ScopeTimer() { seconds_ += std::chrono::duration<double>(Clock::now() - start_).count(); }
+  ~ScopeTimer() { seconds_ += watch_.lap(); }
 
  private:
   double& seconds_;
-  Clock::time_point start_;
+  Stopwatch watch_;
 };
 
 }  // namespace detail

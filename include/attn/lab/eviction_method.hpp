@@ -49,7 +49,6 @@ class EvictionMethod {
       : info_{std::move(name), std::move(settings)},
         selector_(detail::Selector<B>::of(std::move(scorer))),
         spread_(spread) {
-    info_.is_seeded = selector_.scorer.is_seeded();
     info_.has_budget = selector_.scorer.takes_budget();
     info_.evicts = !selector_.quest;
     info_.renumbers = selector_.scorer.needs().within_cache;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -16,6 +15,7 @@
 #include "attn/core/random.hpp"
 #include "attn/heads/all.hpp"
 #include "attn/lab/decoder.hpp"
+#include "attn/lab/stopwatch.hpp"
 #include "attn/layer/attention.hpp"
 #include "attn/mask/causal.hpp"
 #include "attn/position/rope.hpp"
@@ -78,9 +78,9 @@ class TimedLayer {
 
   double milliseconds(const Floats& token) {
     const auto undone = cache_.transaction();
-    const auto start = std::chrono::steady_clock::now();
+    Stopwatch watch;
     decode_(token, cache_);
-    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+    return 1000 * watch.lap();
   }
 
  private:

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -15,22 +14,11 @@
 #include <vector>
 
 #include "attn/lab/method_names.hpp"
+#include "attn/lab/stopwatch.hpp"
 #include "attn/lab/sweep/entries.hpp"
 #include "attn/lab/sweep/resume_file.hpp"
 
 namespace attn::lab::detail {
-
-class Stopwatch {
- public:
-  /// The seconds since it was made or last asked.
-  double lap() {
-    const auto now = std::chrono::steady_clock::now();
-    return std::chrono::duration<double>(now - std::exchange(start_, now)).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 /// A trial that knows what a reading holds, and what evicting took.
 inline Trial start_trial(const Reading& reading, bool timing) {
