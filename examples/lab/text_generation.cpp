@@ -97,7 +97,7 @@ Json eviction_json(const lab::MethodInfo& method, const lab::StreamOptions& opti
   Json json{{"method", method.name},
             {"budget", options.budget},
             {"chunk", options.chunk},
-            {"renumber", options.renumber || method.renumbers}};
+            {"renumber", (options.renumber && method.evicts) || method.renumbers}};
   for (const lab::Setting& setting : method.settings)
     std::visit([&](auto value) { json[setting.name] = value; }, setting.value);
   return json;
@@ -115,7 +115,7 @@ void run_generate(const CommonFlags& common, const GenerateFlags& flags) {
 
   const auto contest = flags.evict ? contest_of_one(*model, folder, flags) : nullptr;
   const std::int64_t tokens = flags.forever ? lab::kForever : std::ssize(prompt) + flags.max_tokens - 1;
-  if (!contest) note_if_beyond_training(model->config(), std::ssize(prompt));
+  if (!contest) note_if_beyond_training(model->config(), tokens);
   const auto reading = contest ? budgeted_reading(contest, flags, tokens)
                                : model->reading(flags.stream.cache, std::ssize(prompt), flags.max_tokens);
 

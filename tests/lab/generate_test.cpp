@@ -164,6 +164,12 @@ TEST_CASE("generate holds the same bytes however long it runs, and past GPT-2's 
   }
 }
 
+TEST_CASE("generate says when it may pass the trained length, and that Quest does not renumber") {
+  CHECK(generate({"--max-tokens", "520"}).errors.find("more than the 512") != std::string::npos);
+  CHECK(generate({"--evict", "quest", "--renumber", "--max-tokens", "1", "--json"})
+            .json()["evict"]["renumber"] == false);
+}
+
 #if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
 TEST_CASE("generate --forever stays the same size, and ends when its reader does") {
   const TempDir folder;

@@ -112,6 +112,12 @@ TEST_CASE("evict writes all its files, and resumes from a torn file unless the m
   CHECK(resumed["rows"][0]["kl_by_sample"] == whole["rows"][0]["kl_by_sample"]);
   CHECK(resumed["rows"][0]["kl_minus_random"] == whole["rows"][0]["kl_minus_random"]);
 
+  fs::remove(at("csv"));
+  Words unheard{"-c", R"("$0" "$@" >/dev/full)", ATTN_LAB_PROGRAM};
+  unheard.insert(unheard.end(), sweep.begin(), sweep.end());
+  CHECK(run(unheard, {}, "sh").code == 1);
+  CHECK(fs::exists(at("csv")));
+
   std::string weights = slurp(at("model/model.safetensors"));
   weights[weights.size() - 2] ^= 1;
   folder.write("model/model.safetensors", weights);

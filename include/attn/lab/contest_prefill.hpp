@@ -58,6 +58,8 @@ class PrefilledOn final : public Prefilled {
   std::unique_ptr<Reading> full() const override { return reading({}, select::NoBudget{}); }
 
   std::unique_ptr<Reading> evicted(std::size_t method, double keep, std::uint64_t seed) const override {
+    // Quest's pages are counted now, so it would soon leave some unread even at a share of 1.
+    if (keep == 1 && lineup_->method(method).selector().quest) return full();
     return reading(selector(method, seed), budget(method, keep));
   }
 

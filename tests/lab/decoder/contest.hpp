@@ -107,7 +107,7 @@ TEST_CASE("each built-in method reads from the shared prefill as from a cache of
   const auto full = prefilled->full()->read(rest);
   CHECK(max_gap(full, whole.view().slice(0, 100, 6)) <= 2e-4);
   for (method = 0; method < names.size(); ++method) {
-    if (contest->methods()[method].ranks())
+    if (contest->methods()[method].has_budget)
       CHECK(same_bits(prefilled->evicted(method, 1, 0)->read(rest), full));
   }
 }
