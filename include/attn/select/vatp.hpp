@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <optional>
 
 #include "attn/cache/needs.hpp"
 #include "attn/core/macros.hpp"
@@ -34,15 +33,20 @@ namespace attn::select {
 ///
 /// Pitfall: sinks have tiny values, so they survive only because they are protected.
 struct Vatp {
+  /// Not an empty std::optional, whose unset bytes would go into a kernel's parameters.
+  static constexpr std::int64_t kHalfOfBudget = -1;
+
   std::int64_t sinks = 20;
-  std::optional<std::int64_t> recent = {};  ///< protected; by default half of the budget
-  std::int64_t history = 0;                 ///< how many of the latest queries count; 0 for all
+  std::int64_t recent = kHalfOfBudget;  ///< protected
+  std::int64_t history = 0;             ///< how many of the latest queries count; 0 for all
 
   /// The paper's variant after Scissorhands.
   static Vatp scissorhands() { return {.recent = 10, .history = 400}; }
 
   Needs needs() const { return {.mass = history == 0, .queries = history, .recent_mass = history != 0}; }
-  Protected protect(std::int64_t budget) const { return {sinks, recent.value_or(budget / 2)}; }
+  Protected protect(std::int64_t budget) const {
+    return {sinks, recent == kHalfOfBudget ? budget / 2 : recent};
+  }
 
   /// An empty `recent` has unset bytes, which have no place among a kernel's arguments.
   template <class B>
