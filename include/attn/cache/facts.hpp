@@ -16,7 +16,7 @@ struct CacheFacts {
   std::int64_t value_dim = 0;
   std::uint64_t rotation = 0;  ///< the fingerprint of the one that it was filled under
   std::int32_t probed = -1;    ///< the last position that the fingerprint asked about
-  std::int64_t settled_budget = 0;
+  std::int64_t settled_prompt = 0;
 
   /// Its fingerprints up to positions 0 and 1, by which caches of different lengths are compared; 0 until
   /// the cache has such a position.

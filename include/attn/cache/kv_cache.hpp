@@ -258,10 +258,10 @@ class KvCache {
   void rewind(std::int64_t tokens) { now_ = now_.prefix(tokens); }
 
  protected:
-  /// The count that `select::Evicting` settled on, or 0. It lives here so that a transaction takes it back
-  /// too.
-  std::int64_t settled_budget() const { return now_.settled_budget; }
-  void settle_budget(std::int64_t count) { now_.settled_budget = count; }
+  /// The length that `select::Evicting` took for the prompt's, or 0. It lives here so that a transaction
+  /// takes it back too.
+  std::int64_t settled_prompt() const { return now_.settled_prompt; }
+  void settle_prompt(std::int64_t tokens) { now_.settled_prompt = tokens; }
 
  private:
   template <class>

@@ -112,7 +112,7 @@ class LayerCache : public select::Evicting<detail::AnyCache<B>, detail::AnyScore
 
   void read_by(const B& backend, const select::Quest& quest, const select::AnyBudget& budget,
                std::int32_t layer) {
-    pages_ = Pages(backend, storage(), quest, select::Count{budget.mean_tokens(this->size())}, layer);
+    pages_ = Pages(backend, storage(), quest, budget, layer);
   }
 
   /// The most tokens that may go through the model between evictions. A scorer that takes no budget judges

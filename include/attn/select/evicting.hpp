@@ -72,7 +72,7 @@ class Evicting : public Cache {
   Cache& storage() { return *this; }
 
   /// The length that a share is of, or 0 until it is known.
-  std::int64_t prompt() const { return std::max(schedule_.prompt_tokens, this->settled_budget()); }
+  std::int64_t prompt() const { return std::max(schedule_.prompt_tokens, this->settled_prompt()); }
   std::int64_t length() const { return this->seen() - this->first_position(); }
 
   bool is_due() const {
@@ -86,7 +86,7 @@ class Evicting : public Cache {
   template <class B, class S>
   void run(const B& backend, const S& spec, std::int64_t prompt_tokens) {
     evict(backend, spec, storage(), scorer_, budget_.settled(prompt_tokens), schedule_.layer);
-    this->settle_budget(prompt_tokens);
+    this->settle_prompt(prompt_tokens);
     this->edit_records(backend).note_eviction(length());
   }
 

@@ -5,22 +5,7 @@
 
 #include "attn/cache/needs.hpp"
 #include "attn/core/macros.hpp"
-#include "attn/core/site.hpp"
 #include "attn/select/budget.hpp"
-
-namespace attn::detail {
-
-struct MassTimesValue {
-  bool is_recent;
-
-  ATTN_HD float operator()(const auto& token) const {
-    float norm = 0;
-    for (std::int32_t c = 0; c < token.value_dim(); ++c) norm += std::fabs(token.value(c));
-    return norm * (is_recent ? token.recent_mass() * static_cast<float>(token.queries()) : token.mass());
-  }
-};
-
-}  // namespace attn::detail
 
 namespace attn::select {
 
@@ -48,10 +33,10 @@ struct Vatp {
     return {sinks, recent == kHalfOfBudget ? budget / 2 : recent};
   }
 
-  /// An empty `recent` has unset bytes, which have no place among a kernel's arguments.
-  template <class B>
-  detail::MassTimesValue bind(const B& /*backend*/, const Problem& /*problem*/) const {
-    return {history != 0};
+  ATTN_HD float operator()(const auto& token) const {
+    float norm = 0;
+    for (std::int32_t c = 0; c < token.value_dim(); ++c) norm += std::fabs(token.value(c));
+    return norm * (history == 0 ? token.mass() : token.recent_mass() * static_cast<float>(token.queries()));
   }
 };
 

@@ -186,6 +186,13 @@ TEST_CASE_TEMPLATE("under Quest each token of a call reads its own pages, and al
     CHECK(max_gap(model({ids.data() + 36 + i, 1}, stepwise), logits.view().slice(0, i, 1)) <= 2e-5);
   }
   CHECK(few.back().size() == 40);
+
+  auto tapered = model.cache();
+  model(ids, tapered, 1);
+  model.evict(tapered, select::Quest{.page = 1, .whole_layers = 0},
+              select::Pyramid{select::Count{20}, model.config().layers});
+  CHECK(tapered.front().pages().pages_read() == 39);
+  CHECK(tapered.back().pages().pages_read() == 1);
 }
 
 }  // namespace decoder_tests
