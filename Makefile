@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 export JOBS
 export PATH := $(CURDIR)/build/deps/bin:$(PATH)
 
+SELECTION := --label-exclude long
 REPORT ?= build/gpu-report.md
 LAB := eigen json pcre2 utf8proc curl cli11
 
@@ -15,7 +16,7 @@ cmake --preset $(1)
 MAKEFLAGS=--no-print-directory cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
-.PHONY: help demo lab test bench all test-isa test-sanitize gpu-report gpu-headers lint format
+.PHONY: help demo lab test bench all test-long test-isa test-sanitize gpu-report gpu-headers lint format
 .NOTPARALLEL:
 
 help:
@@ -24,6 +25,7 @@ help:
 	@echo 'make test           build and run the tests; ARGS goes to ctest'
 	@echo 'make bench          build and run the benchmarks; ARGS goes to attn-bench'
 	@echo 'make all            build every program and run none'
+	@echo 'make test-long      the lab as a subproject, also in a .cu file (long)'
 	@echo 'make test-isa       the kernel tests on each instruction set (long)'
 	@echo 'make test-sanitize  the tests under ASan and UBSan (long)'
 	@echo 'make gpu-report     test, sanitize and benchmark on a GPU; REPORT says where to write'
@@ -41,7 +43,10 @@ lab:
 test:
 	@scripts/get-cuda-tools.sh
 	$(call build,test,$(LAB) doctest rapidcheck)
-	ctest --preset test --parallel $(JOBS) $(ARGS)
+	ctest --preset test --parallel $(JOBS) $(SELECTION) $(ARGS)
+
+test-long:
+	$(MAKE) test SELECTION='--label-regex long'
 
 bench:
 	$(call build,bench,eigen benchmark)

@@ -39,6 +39,6 @@ if(snippets)
   target_link_libraries(attn-doc-snippets PRIVATE attn::lab)
   # A block that includes <attn/cuda.hpp> is compiled against the emulator, so it needs no nvcc.
   target_link_libraries(attn-doc-snippets PRIVATE attn-emulator)
-  target_compile_options(attn-doc-snippets PRIVATE -O0)
+  target_compile_options(attn-doc-snippets PRIVATE -O0 $<$<BOOL:${ATTN_QUICK_BUILD}>:-fsyntax-only>)
   add_dependencies(attn-checks attn-doc-snippets)
 endif()

@@ -19,7 +19,7 @@ option(ATTN_BUILD_LAB "Build attn-lab (needs attn::lab and CLI11)" ${can_build_l
 option(ATTN_BUILD_TESTS "Build the tests (needs doctest)" ${can_build_tests})
 option(ATTN_BUILD_BENCHMARKS "Build attn-bench (needs Google Benchmark)" ${can_build_benchmarks})
 option(ATTN_WERROR "Treat warnings in attn's programs as errors" OFF)
-option(ATTN_QUICK_BUILD "Leave the examples and what nvcc compiles unoptimised" OFF)
+option(ATTN_QUICK_BUILD "Leave the examples and what nvcc compiles unoptimised, and make no code of the docs" OFF)
 
 # Writes a file that includes the others. Compiled as one, they share the templates that they instantiate.
 function(attn_join_sources joined)

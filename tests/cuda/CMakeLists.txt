@@ -7,9 +7,7 @@ attn_emulate_sources(sources subject.cu ../conformance/matrix/on_cuda.cu main.cu
 attn_add_test_program(attn-emulated-tests SOURCES ${sources} "${CMAKE_CURRENT_BINARY_DIR}/emulator_cases.cpp"
   LIBRARIES attn-emulator attn-conformance attn-matrix doctest::doctest)
 target_compile_options(attn-emulated-tests PRIVATE -O1)
-add_test(NAME emulated COMMAND attn-emulated-tests)
 set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/emulated/main.cu.cpp" PROPERTIES COMPILE_OPTIONS -O0)
-attn_set_test_cost(60 emulated)
 foreach(order IN ITEMS forward reverse)
   add_test(NAME emulated-${order} COMMAND attn-emulated-tests --test-suite-exclude=long)
   set_tests_properties(emulated-${order} PROPERTIES ENVIRONMENT ATTN_EMULATOR_ORDER=${order})
@@ -31,9 +29,13 @@ if(ATTN_HAS_ASAN)
   target_link_options(attn-emulated-asan PRIVATE -fsanitize=address)
   add_test(NAME emulated-asan COMMAND attn-emulated-asan)
   attn_set_test_cost(100 emulated-asan)
+  set(already_run "--source-file-exclude=*/conformance/*_test.cpp")
+  add_test(NAME emulated-matrix COMMAND attn-emulated-tests "--source-file=*/matrix_test.cpp")
 else()
   attn_add_skipped_test(emulated-asan AddressSanitizer)
 endif()
+add_test(NAME emulated COMMAND attn-emulated-tests ${already_run})
+attn_set_test_cost(30 emulated)
 
 if(ATTN_BUILD_CUDA)
   # The host code of these files only launches kernels and checks small results. Device code is still optimised.

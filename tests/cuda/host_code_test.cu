@@ -24,7 +24,7 @@ TEST_CASE("a quantised cache codes, and rolls back its pages" * doctest::test_su
   CHECK(used > 0);
   {
     const auto undone = cache.transaction();
-    cache.append(cpu, attn::spec(), rows.view().slice(2, 0, 32), rows.view().slice(2, 0, 32));
+    cache.append(cpu, attn::spec(), rows, rows);
     cache.flush(cpu);
     CHECK(pool.used_pages() > used);
   }
