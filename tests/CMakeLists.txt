@@ -17,12 +17,8 @@ function(attn_add_test_program name)
   add_dependencies(attn-checks ${name})
 endfunction()
 
-# For tests of small inputs, which compile in a third of the time without optimisation. Their files are
-# compiled in batches, which share the templates that they instantiate.
-function(attn_compile_quickly name)
-  target_compile_options(${name} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O0>)
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
-endfunction()
+# Tests of small inputs compile in a third of the time without optimisation.
+set(unoptimised $<$<NOT:$<CONFIG:Debug>>:-O0>)
 
 # ctest starts the costliest tests first, so that none runs alone at the end. The cost is roughly in seconds.
 function(attn_set_test_cost seconds)
@@ -50,7 +46,8 @@ file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 list(FILTER sources EXCLUDE REGEX "/kernel_test")
 list(FILTER sources EXCLUDE REGEX "/cache_property_test")
 attn_add_test_program(attn-tests SOURCES ${sources} LIBRARIES attn-test-main)
-attn_compile_quickly(attn-tests)
+target_compile_options(attn-tests PRIVATE ${unoptimised})
+set_target_properties(attn-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10) # to share templates
 add_test(NAME library COMMAND attn-tests --test-suite-exclude=properties)
 attn_set_test_cost(20 kernels library)
 
@@ -68,10 +65,10 @@ file(GLOB sources CONFIGURE_DEPENDS lab/*_test.cpp)
 if(ATTN_BUILD_LAB AND sources)
   # The decoder's tests alone are optimised. They come first, so that the linker gives their kernels to the others.
   list(FILTER sources EXCLUDE REGEX "/decoder_test")
-  attn_add_test_program(attn-lab-tests SOURCES lab/decoder_test.cpp ${sources} LIBRARIES attn::lab attn-test-main)
-  attn_compile_quickly(attn-lab-tests)
-  set_source_files_properties(lab/decoder_test.cpp PROPERTIES
-    COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2> SKIP_UNITY_BUILD_INCLUSION ON)
+  set(others "${CMAKE_CURRENT_BINARY_DIR}/lab_cases.cpp") # a unity build would link them first
+  attn_join_sources("${others}" ${sources})
+  attn_add_test_program(attn-lab-tests SOURCES lab/decoder_test.cpp "${others}" LIBRARIES attn::lab attn-test-main)
+  set_source_files_properties("${others}" PROPERTIES COMPILE_OPTIONS ${unoptimised})
   target_compile_definitions(attn-lab-tests PRIVATE
     ATTN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   if(TARGET attn-lab)
