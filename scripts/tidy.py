@@ -1,7 +1,7 @@
 """Usage: tidy.py CLANG_TIDY BUILD_FOLDER JOBS SOURCES...
 
 Runs clang-tidy on .cpp files, and on the .cu files that the build emulates. Most of its time goes to the
-headers, so files that share their flags are checked as one translation unit: all tests, or those of a folder.
+headers, so files that share their flags are checked as one translation unit: a suite's, or a folder's.
 A file that does not compile beside the others moves to another unit.
 """
 
@@ -58,7 +58,8 @@ def units_of(sources: list[Path], build: Path) -> list[Unit]:
         built = source if source in flags else stand_in(source, flags)
         # clang-tidy checks nested conditionals in the main file alone, and a header is configured only once.
         alone = re.search(r"^#if((?!^#endif).)*^#if|^#define.*^#include", text, re.MULTILINE | re.DOTALL)
-        group = source if alone else build if "TEST_CASE" in text else built.parent
+        suite = next(folder for folder in source.parents if (folder / "CMakeLists.txt").exists())
+        group = source if alone else suite if "TEST_CASE" in text else built.parent
         units.setdefault((group, flags[built]), Unit(flags[built], [])).sources.append(source)
     return sorted(units.values(), key=lambda unit: -sum(source.stat().st_size for source in unit.sources))
 
