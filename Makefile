@@ -25,7 +25,7 @@ help:
 	@echo 'make test           build and run the tests; ARGS goes to ctest'
 	@echo 'make bench          build and run the benchmarks; ARGS goes to attn-bench'
 	@echo 'make all            build every program and run none'
-	@echo 'make test-long      the lab as a subproject, also in a .cu file (long)'
+	@echo 'make test-long      more mistakes that nvcc must refuse, and the lab as a subproject (long)'
 	@echo 'make test-isa       the kernel tests on each instruction set (long)'
 	@echo 'make test-sanitize  the tests under ASan and UBSan (long)'
 	@echo 'make gpu-report     test, sanitize and benchmark on a GPU; REPORT says where to write'

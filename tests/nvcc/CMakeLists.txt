@@ -53,6 +53,9 @@ foreach(source IN LISTS mistakes)
   endif()
   attn_add_check(nvcc-refuses-${name} NEEDS nvcc
     COMMAND ${expect_refusal} ${installed_nvcc} -arch=${arch} -c -o ${name}.o "${source}")
+  if(NOT name MATCHES "^unmarked_(mask|scorer)$")
+    set_tests_properties(nvcc-refuses-${name} PROPERTIES LABELS long)
+  endif()
   # Mistakes about memory are in the types, so they show without nvcc too.
   if(NOT name MATCHES "unmarked|old_architecture")
     attn_add_check(host-refuses-${name} COMMAND ${expect_refusal} ${emulating_compiler} -fsyntax-only "${source}")
