@@ -9,6 +9,7 @@
 #include "attn/core/transfer.hpp"
 #include "attn/heads/all.hpp"
 #include "attn/layer/attention.hpp"
+#include "attn/layer/blend.hpp"
 #include "attn/mask/all.hpp"
 #include "attn/ops/add_positions.hpp"
 #include "attn/ops/attend.hpp"

@@ -21,13 +21,6 @@ inline constexpr bool kIsPlainlyCausal =
     std::same_as<S, ModelSpec> || std::same_as<S, Spec<position::Rope, mask::Window>> ||
     std::same_as<S, Spec<position::Rope, mask::Causal>>;
 
-/// For any other spec Quest needs a kernel of its own, which every user's policy would then pay to compile.
-template <class S>
-inline constexpr bool kSuitsQuest = false;
-template <class Rotation, class... Policies>
-inline constexpr bool kSuitsQuest<Spec<Rotation, Policies...>> = (attn::detail::kIgnoresKeyIndex<Policies> &&
-                                                                  ...);
-
 /// An attention layer with its spec's type erased, so that each of a model's layers can have another.
 template <Backend B>
 class AnyLayer {
@@ -60,7 +53,8 @@ class LayerWith final : public AnyLayer<B> {
   LayerWith(const StoredLayer<B>& weights, S spec) : layer_(weights.with_spec(std::move(spec))) {}
 
   Floats read(const Floats& x, LayerCache<B>& cache) const override {
-    if constexpr (kSuitsQuest<S>) {
+    // Other specs would need a second kernel, which every user's policy would then pay to compile.
+    if constexpr (attn::detail::kIgnoresIndices<S>) {
       return layer_(x, cache, cache.pages());
     } else {
       if (cache.pages().pages_read() == 0) return layer_(x, cache);

@@ -8,6 +8,7 @@
 
 #include "attn/cache/dense.hpp"
 #include "attn/heads/grouped.hpp"
+#include "attn/layer/blend/chunk_of.hpp"
 #include "attn/layer/grouped_steps.hpp"
 #include "attn/layer/mla_steps.hpp"
 #include "attn/layer/pool.hpp"
@@ -27,6 +28,9 @@ using StepsFor =
                                           GroupedSteps<Heads, T, Space>>>;
 
 }  // namespace detail
+
+template <Backend B, Element T>
+class Blend;
 
 /// Attention with its projections: backend x heads x spec, and at each call a cache, which may evict. Inputs
 /// and outputs are [batch, tokens, width]. The layer never changes, so threads may share one, and copies
@@ -103,12 +107,23 @@ class Attention {
     return attend(q, source_of(keys("x", x)), {});
   }
 
+  /// The same, and `chunk` becomes the keys and values of `x`, for a `Blend`.
+  template <TensorLike X>
+  Tensor<T, Space> operator()(const X& x, ChunkKv<T, Space>& chunk, const ChunkOptions& options = {}) const {
+    const auto q = queries(x);
+    const Keys made = keys("x", x);
+    auto y = attend(q, source_of(made, options.first_position), {.options = {.length = options.length}});
+    chunk = detail::chunk_of(backend_, spec_.parts().rotation, made, heads().kv_heads(), options);
+    return y;
+  }
+
   /// Appends `x` to the cache and attends to all of it: a prefill, a further chunk, or one decoded token. If
   /// it throws, the cache is as it was.
   template <TensorLike X, KeyValues Cache>
   Tensor<T, Space> operator()(const X& x, Cache& cache) const {
-    return step(x, cache,
-                [&](const Tensor<T, Space>& q, const Call& call) { return attend(q, cache.source(), call); });
+    const auto q = queries(x);
+    return step(q, keys("x", x), x.extent(1), cache,
+                [&](const Call& call) { return attend(q, cache.source(), call); });
   }
 
   /// The same, but a decoded token reads only what `pages` picks for it.
@@ -116,7 +131,8 @@ class Attention {
   Tensor<T, Space> operator()(const X& x, Cache& cache, select::QuestPages<T, Space>& pages) const {
     auto change = pages.transaction();
     pages.update(backend_, cache);  // before the append hides that the cache was cut back
-    auto y = step(x, cache, [&](const Tensor<T, Space>& q, const Call& call) {
+    const auto q = queries(x);
+    auto y = step(q, keys("x", x), x.extent(1), cache, [&](const Call& call) {
       pages.update(backend_, cache);
       if (!pages.narrows(x.extent(1), cache)) return attend(q, cache.source(), call);
       Tensor<T, Space> holder;
@@ -177,6 +193,8 @@ class Attention {
  private:
   template <Backend, class, class, Element>
   friend class Attention;
+  template <Backend, Element>
+  friend class Blend;
 
   using Keys = detail::JoinedKeys<T, Space>;
   using Call = detail::LayerCall<T, Space>;
@@ -220,14 +238,16 @@ class Attention {
   }
 
   /// It has a cache's type, so that calls with and without one share a compiled kernel.
-  detail::CacheSource<T, Space> source_of(const Keys& made) const {
-    const detail::HeadLayout layout = heads().layout();
-    const auto k = detail::by_head(made.keys, layout.kv_heads);
-    const auto v = layout.values_in_keys ? k.slice(3, layout.key_dim - layout.value_dim, layout.value_dim)
-                                         : detail::by_head(made.values, layout.kv_heads);
-    detail::checked_start("Attention", "the first position", 0, k.extent(2));
-    const detail::PerHead<Space> all{.added = static_cast<std::int32_t>(k.extent(2))};
-    return detail::source_over_copies<T, Space>({.extents = {}, .counts = all, .ends = all}, k, v);
+  detail::CacheSource<T, Space> source_of(const Keys& made, std::int64_t first_position = 0) const {
+    const auto tokens = static_cast<std::int32_t>(made.keys.extent(1));
+    const std::int32_t first =
+        detail::checked_start("Attention", "the first position", first_position, made.keys.extent(1));
+    return detail::source_over_copies<T, Space>({.extents = {},
+                                                 .counts = {.added = tokens},
+                                                 .positions = {.first = first},
+                                                 .ends = {.added = first + tokens}},
+                                                made.keys_by_head(heads().layout()),
+                                                made.values_by_head(heads().layout()));
   }
 
   void check_layout(const SourceShape& held) const {
@@ -243,18 +263,22 @@ class Attention {
                             detail::checked_start("cross", "first_position", first_position, x.extent(1))}};
   }
 
-  /// One call on a cache. `read(q, call)` attends, once the tokens are in it.
-  template <class X, class Cache, class Read>
-  Tensor<T, Space> step(const X& x, Cache& cache, const Read& read) const {
-    const auto q = queries(x);
-    auto lse = detail::unfilled<Real<T>>(backend_, {x.extent(0), heads().heads(), x.extent(1)});
+  /// One call on a cache, which gets `made`. `read(call)` attends, once they are in it. Only the last
+  /// `latest` rows of `q` need be the latest tokens'.
+  template <class Cache, class Read>
+  Tensor<T, Space> step(const Tensor<T, Space>& q, Keys made, std::int64_t latest, Cache& cache,
+                        const Read& read) const {
+    const std::int64_t tokens = made.keys.extent(1);
+    auto lse = detail::unfilled<Real<T>>(backend_, {q.extent(0), heads().heads(), q.extent(1)});
 
     auto change = cache.transaction();
-    append(keys("x", x), cache);
+    append(std::exchange(made, {}), cache);
     if constexpr (requires { cache.before_attending(backend_, spec_, 1); })
-      cache.before_attending(backend_, spec_, x.extent(1));
-    auto y = read(q, Call{.lse = lse});
-    steps_->observe(backend_, spec_, q, lse, cache);
+      cache.before_attending(backend_, spec_, tokens);
+    auto y = read(Call{.lse = lse});
+    Tensor<T, Space> last;
+    if (latest < q.extent(1)) last = cast<T>(backend_, q.view().slice(1, q.extent(1) - latest, latest));
+    steps_->observe(backend_, spec_, last.given() ? last : q, lse, cache);
     cache.flush(backend_);
     if constexpr (requires { cache.after_attending(backend_, spec_); })
       cache.after_attending(backend_, spec_);

@@ -4,6 +4,7 @@
 
 #include "attn/core/tensor.hpp"
 #include "attn/core/view.hpp"
+#include "attn/heads/layout.hpp"
 #include "attn/ops/attend.hpp"
 
 // A layer keeps a token's heads side by side, [batch, tokens, heads * dim], as projections make and take
@@ -29,6 +30,13 @@ template <class T, class Space>
 struct JoinedKeys {
   Tensor<T, Space> keys;
   Tensor<T, Space> values = {};
+
+  /// Each as [batch, kv_heads, tokens, dim].
+  View<const T, Space> keys_by_head(const HeadLayout& layout) const { return by_head(keys, layout.kv_heads); }
+  View<const T, Space> values_by_head(const HeadLayout& layout) const {
+    if (!layout.values_in_keys) return by_head(values, layout.kv_heads);
+    return keys_by_head(layout).slice(3, layout.key_dim - layout.value_dim, layout.value_dim);
+  }
 };
 
 /// Where a layer's queries stand, and where their log-sum-exps go if they are wanted.

@@ -9,10 +9,10 @@
 #include "attn/core/rotate_call.hpp"
 #include "attn/ops/attend.hpp"
 #include "attn/select/budget.hpp"
+#include "attn/select/detail/reindexed.hpp"
 #include "attn/select/detail/survivors.hpp"
 #include "attn/select/quest/page_bounds.hpp"
 #include "attn/select/quest/pick_pages.hpp"
-#include "attn/select/quest/stored_index.hpp"
 
 namespace attn::select {
 
@@ -136,7 +136,8 @@ class QuestPages {
     update(backend, cache);
     if (!narrows(q.rank() == 4 ? q.extent(2) : 0, cache)) return use(spec, cache.source());
     const auto picked = pick(backend, spec, q, cache);
-    return use(detail::spec_for_picks(spec, picked.indices.view(), cache.size()), picked.of(cache.source()));
+    return use(detail::reindexed(spec, detail::PickedKeys<Space>{picked.indices.view(), cache.size()}),
+               picked.of(cache.source()));
   }
 
  private:

@@ -17,9 +17,9 @@
 
 // These rows' masks and modifiers read no index, so Quest can share the others' kernels.
 template <class... Masks>
-inline constexpr bool attn::detail::kIgnoresKeyIndex<matrix::OneMaskOf<Masks...>> = true;
+inline constexpr bool attn::detail::kIgnoresIndices<matrix::OneMaskOf<Masks...>> = true;
 template <class... Modifiers>
-inline constexpr bool attn::detail::kIgnoresKeyIndex<matrix::OneModifierOf<Modifiers...>> = true;
+inline constexpr bool attn::detail::kIgnoresIndices<matrix::OneModifierOf<Modifiers...>> = true;
 
 namespace matrix {
 
