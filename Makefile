@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/build/deps/bin:$(PATH)
 
 SELECTION := --label-exclude long
 REPORT ?= build/gpu-report.md
-LAB := eigen json pcre2 utf8proc curl cli11
+LAB := eigen json pcre2 utf8proc curl xxhash cli11
 
 # $(call build,preset,dependencies). The inner make must not inherit this one's job server.
 define build

@@ -44,6 +44,7 @@ fi
 
 # Compiled libraries are shared, so that they bring along their own dependencies and definitions.
 options=(-DBUILD_SHARED_LIBS=ON)
+subfolder=""
 case "$name" in
   cmake-*)
     tar -xzf "$archive" -C "$prefix" --strip-components 1
@@ -55,6 +56,10 @@ case "$name" in
   doctest) options=(-DDOCTEST_WITH_{TESTS,MAIN_IN_STATIC_LIB}=OFF) ;;
   benchmark) options=(-DBENCHMARK_ENABLE_{TESTING,WERROR}=OFF) ;;
   pcre2) options+=(-DBUILD_STATIC_LIBS=OFF -DPCRE2_SUPPORT_JIT=ON -DPCRE2_BUILD_{PCRE2GREP,TESTS}=OFF) ;;
+  xxhash)
+    options+=(-DXXHASH_BUILD_XXHSUM=OFF)
+    subfolder=cmake_unofficial
+    ;;
   mbedtls) options=(-DENABLE_{PROGRAMS,TESTING}=OFF -DMBEDTLS_FATAL_WARNINGS=OFF) ;;
   curl)
     scripts/download-dependency.sh mbedtls # for HTTPS; it ends up inside libcurl
@@ -68,7 +73,7 @@ say "building $file into build/deps"
 log="$downloads/$name.log"
 {
   (mkdir "$work/source" && cd "$work/source" && cmake -E tar xf "$archive") &&
-    cmake -S "$work"/source/*/ -B "$work/build" "${options[@]}" -DBUILD_TESTING=OFF \
+    cmake -S "$work"/source/*/"$subfolder" -B "$work/build" "${options[@]}" -DBUILD_TESTING=OFF \
       -DCMAKE_BUILD_TYPE=Release -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_POLICY_VERSION_MINIMUM=3.5 \
       -DCMAKE_INSTALL_PREFIX="$prefix" -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_PREFIX_PATH="$prefix" \
       -DCMAKE_EXPORT_NO_PACKAGE_REGISTRY=ON &&

@@ -43,7 +43,7 @@ present() {
 
 is_library() {
   case "$1" in
-    eigen | json | pcre2 | utf8proc | curl | cli11 | doctest | rapidcheck | benchmark) return 0 ;;
+    eigen | json | pcre2 | utf8proc | curl | xxhash | cli11 | doctest | rapidcheck | benchmark) return 0 ;;
     *) return 1 ;;
   esac
 }
