@@ -1,14 +1,20 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
+#include <ctime>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -41,6 +47,27 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
+/// Owns a file descriptor, or -1.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(const Descriptor&) = delete;
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
 /// Reads a whole file or pipe, of at most `max_bytes`.
 inline std::string read_file(const std::filesystem::path& path, std::size_t max_bytes) {
   const File file(std::fopen(path.c_str(), "rb"));
@@ -62,19 +89,25 @@ inline bool is_written_in_place(const std::filesystem::path& path) {
   return std::filesystem::is_other(path, ignored);
 }
 
-/// A file's new bytes, written beside it until `commit` renames them. A device or a pipe gets them at once.
+/// A file's new bytes, written beside it until `commit` renames them. The draft is locked while it lives,
+/// which tells it from what a killed process left.
 class Draft {
  public:
+  /// A link keeps pointing at its file. A device or a pipe gets the bytes at once.
   Draft(std::filesystem::path path, std::string_view bytes) : path_(std::move(path)) {
     std::error_code ignored;
-    // A link must keep pointing at its file.
     target_ = std::filesystem::is_regular_file(path_, ignored) ? std::filesystem::canonical(path_) : path_;
-    if (!is_written_in_place(path_)) draft_ = join(target_.string(), ".", ::getpid(), ".tmp");
-    const File file(std::fopen(draft_.empty() ? path_.c_str() : draft_.c_str(), "wb"));
-    if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
-        std::fflush(file.get()) != 0 || (!draft_.empty() && ::fsync(fileno(file.get())) != 0)) {
-      give_up();
+    if (is_written_in_place(path_)) {
+      file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+    } else {
+      create();
     }
+    write({&bytes, 1});
+  }
+
+  /// Takes the place of whatever has this name, also of a link or a pipe.
+  static Draft replacing(std::filesystem::path path, std::span<const std::string_view> pieces) {
+    return {pieces, std::move(path)};
   }
 
   Draft(const Draft&) = delete;
@@ -82,11 +115,70 @@ class Draft {
   ~Draft() { discard(); }
 
   void commit() {
-    if (!draft_.empty() && std::rename(draft_.c_str(), target_.c_str()) != 0) give_up();
+    if (draft_.empty()) return;
+    const std::filesystem::path parent = target_.has_parent_path() ? target_.parent_path() : ".";
+    if (std::rename(draft_.c_str(), target_.c_str()) != 0) give_up();
     draft_.clear();
+    // Not every folder can be synchronised, and the file is whole either way.
+    const Descriptor folder(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (folder.get() >= 0) ::fsync(folder.get());
+  }
+
+  /// Removes `path` if it is a draft whose writer has died.
+  static void remove_if_abandoned(const std::filesystem::path& path) {
+    if (path.extension() != kExtension) return;
+    const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW));
+    if (file.get() >= 0 && ::flock(file.get(), LOCK_SH | LOCK_NB) == 0) ::unlink(path.c_str());
   }
 
  private:
+  static constexpr std::string_view kExtension = ".tmp";
+
+  Draft(std::span<const std::string_view> pieces, std::filesystem::path path)
+      : path_(std::move(path)), target_(path_) {
+    create();
+    write(pieces);
+  }
+
+  /// Processes in different containers may have the same id, so the count starts from the clock.
+  static std::string unique_suffix() {
+    static std::atomic<std::int64_t> count = [] {
+      std::timespec now{};
+      std::timespec_get(&now, TIME_UTC);
+      return now.tv_nsec;
+    }();
+    return join(".", ::getpid(), "-", count++, kExtension);
+  }
+
+  void create() {
+    while (draft_.empty()) {
+      std::string name = target_.string() + unique_suffix();
+      Descriptor file(::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      if (file.get() < 0 && errno == EEXIST) continue;
+      if (file.get() < 0) give_up();
+      while (::flock(file.get(), LOCK_EX) != 0 && errno == EINTR) {
+      }
+      // Before the lock, another process may have taken it for abandoned.
+      struct stat status {};
+      if (::stat(name.c_str(), &status) != 0 && errno == ENOENT) continue;
+      file_ = std::move(file);
+      draft_ = std::move(name);
+    }
+  }
+
+  void write(std::span<const std::string_view> pieces) const {
+    if (file_.get() < 0) give_up();
+    for (std::string_view bytes : pieces) {
+      while (!bytes.empty()) {
+        const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
+        if (written < 0 && errno == EINTR) continue;
+        if (written <= 0) give_up();
+        bytes.remove_prefix(static_cast<std::size_t>(written));
+      }
+    }
+    if (!draft_.empty() && ::fsync(file_.get()) != 0) give_up();
+  }
+
   void discard() const {
     if (!draft_.empty()) ::unlink(draft_.c_str());
   }
@@ -100,6 +192,7 @@ class Draft {
   std::filesystem::path path_;
   std::filesystem::path target_;
   std::string draft_;
+  Descriptor file_;
 };
 
 }  // namespace detail

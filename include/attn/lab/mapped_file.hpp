@@ -1,8 +1,6 @@
 #pragma once
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstddef>
@@ -11,44 +9,18 @@
 #include <utility>
 
 #include "attn/lab/files.hpp"
+#include "attn/lab/regular_file.hpp"
 
 namespace attn::lab::detail {
-
-/// Owns a file descriptor, or -1.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(const Descriptor&) = delete;
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
 
 /// A regular file, mapped read-only. It must not shrink while it is mapped.
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path) {
-    // Without O_NONBLOCK, opening a named pipe waits for a writer.
-    const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    struct stat status {};
-    if (file.get() < 0 || ::fstat(file.get(), &status) != 0) {
-      fail_file(path, "cannot be opened: ", last_system_error());
-    }
-    if (!S_ISREG(status.st_mode)) fail_file(path, "is not a regular file");
-    size_ = static_cast<std::size_t>(status.st_size);
+    const RegularFile file(path);
+    size_ = file.size();
     if (size_ == 0) return;
-    data_ = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
+    data_ = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
     if (data_ == MAP_FAILED) fail_file(path, "cannot be mapped into memory: ", last_system_error());
   }
 

@@ -124,7 +124,7 @@ inline StoredTensor read_stored_tensor(const std::string& name, const nlohmann::
 
 /// The tensors must tile the rest of the file exactly.
 inline void check_tensor_layout(const SafetensorsHeader& header, std::size_t file_size,
-                                const std::filesystem::path& path) {
+                                const std::filesystem::path& path, std::string_view remedy) {
   std::vector<std::tuple<std::int64_t, std::int64_t, std::string_view>> ranges;
   ranges.reserve(header.tensors.size());
   for (const auto& [name, tensor] : header.tensors) ranges.emplace_back(tensor.begin, tensor.end, name);
@@ -147,7 +147,7 @@ inline void check_tensor_layout(const SafetensorsHeader& header, std::size_t fil
   const std::uint64_t expected = header.data_start + static_cast<std::uint64_t>(covered);
   if (expected != file_size) {
     fail_file(path, file_size < expected ? "is truncated" : "has trailing bytes", ": expected ", expected,
-              " bytes, found ", file_size, "; download it again");
+              " bytes, found ", file_size, remedy);
   }
 }
 
@@ -165,35 +165,57 @@ inline void reject_safetensors_stand_ins(std::string_view bytes, const std::file
   if (bytes.starts_with("PK\x03\x04")) fail_file(path, "is a zip archive from PyTorch; expected safetensors");
 }
 
-/// Checks everything about a file but the values of its tensors.
-inline SafetensorsHeader read_safetensors_header(std::string_view bytes, const std::filesystem::path& path) {
-  constexpr std::uint64_t kMaxLength = 100'000'000;  // set by the format
+inline constexpr std::size_t kSafetensorsLengthBytes = sizeof(std::uint64_t);
+inline constexpr std::uint64_t kMaxSafetensorsHeader = 100'000'000;  // set by the format
+
+/// Where the header ends, from the first bytes of a file. `remedy` ends the message about a wrong size.
+inline std::size_t safetensors_data_start(std::string_view start, std::size_t file_size,
+                                          const std::filesystem::path& path, std::string_view remedy) {
   std::uint64_t length = 0;
-  if (bytes.size() < sizeof length) {
-    fail_file(path, "is truncated: expected at least 8 bytes, found ", bytes.size(), "; download it again");
+  if (start.size() < sizeof length) {
+    fail_file(path, "is truncated: expected at least 8 bytes, found ", start.size(), remedy);
   }
-  std::memcpy(&length, bytes.data(), sizeof length);
-  if (length == 0 || length > kMaxLength) {
-    reject_safetensors_stand_ins(bytes, path);
+  std::memcpy(&length, start.data(), sizeof length);
+  if (length == 0 || length > kMaxSafetensorsHeader) {
+    reject_safetensors_stand_ins(start, path);
     fail_file(path, "is not a safetensors file: it gives its header ", length, " bytes; expected 1 to ",
-              kMaxLength);
+              kMaxSafetensorsHeader);
   }
-  SafetensorsHeader header;
-  header.data_start = sizeof length + length;
-  if (header.data_start > bytes.size()) {
-    fail_file(path, "is truncated: expected at least ", header.data_start, " bytes, found ", bytes.size(),
-              "; download it again");
+  const std::size_t data_start = sizeof length + length;
+  if (data_start > file_size) {
+    fail_file(path, "is truncated: expected at least ", data_start, " bytes, found ", file_size, remedy);
   }
-  const std::string_view text = bytes.substr(sizeof length, length);
-  const nlohmann::json json = parse_json(text, path);
+  return data_start;
+}
+
+/// `head` is a file up to the end of its header.
+inline nlohmann::json parse_safetensors_json(std::string_view head, const std::filesystem::path& path) {
+  const std::string_view text = head.substr(kSafetensorsLengthBytes);
+  nlohmann::json json = parse_json(text, path);
   if (!json.is_object()) fail_file(path, "has the header ", json_excerpt(json), "; expected a JSON object");
   reject_duplicate_keys(text, path);
+  return json;
+}
+
+inline SafetensorsHeader read_safetensors_layout(const nlohmann::json& json, std::size_t data_start,
+                                                 std::size_t file_size, const std::filesystem::path& path,
+                                                 std::string_view remedy) {
+  SafetensorsHeader header;
+  header.data_start = data_start;
   for (const auto& item : json.items()) {
     if (item.key() == "__metadata__") continue;
     header.tensors.emplace(item.key(), read_stored_tensor(item.key(), item.value(), path));
   }
-  check_tensor_layout(header, bytes.size(), path);
+  check_tensor_layout(header, file_size, path, remedy);
   return header;
+}
+
+/// Checks everything about a downloaded file but the values of its tensors.
+inline SafetensorsHeader read_safetensors_header(std::string_view bytes, const std::filesystem::path& path) {
+  constexpr std::string_view kRemedy = "; download it again";
+  const std::size_t data_start = safetensors_data_start(bytes, bytes.size(), path, kRemedy);
+  const nlohmann::json json = parse_safetensors_json(bytes.substr(0, data_start), path);
+  return read_safetensors_layout(json, data_start, bytes.size(), path, kRemedy);
 }
 
 }  // namespace attn::lab::detail
