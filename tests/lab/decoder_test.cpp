@@ -1,5 +1,6 @@
 // The decoder's tests, by subject. They are one translation unit, so that the decoder compiles once. `Cuda`
 // is emulated here.
+#include "decoder/blend.hpp"
 #include "decoder/comparison.hpp"
 #include "decoder/contest.hpp"
 #include "decoder/families.hpp"

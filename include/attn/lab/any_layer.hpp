@@ -1,14 +1,17 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "attn/cache/dense.hpp"
 #include "attn/lab/decoder_cache.hpp"
 #include "attn/lab/files.hpp"
 #include "attn/lab/model_spec.hpp"
 #include "attn/layer/attention.hpp"
+#include "attn/layer/blend.hpp"
 
 namespace attn::lab::detail {
 
@@ -32,6 +35,10 @@ class AnyLayer {
   virtual ~AnyLayer() = default;
 
   virtual Floats read(const Floats& x, LayerCache<B>& cache) const = 0;
+  virtual Floats read(const Floats& x, ChunkKv<float, Space>& chunk, const ChunkOptions& options) const = 0;
+  virtual Floats read(const Floats& x, Blend<B>& blend, const typename Blend<B>::Chunks& chunks,
+                      LayerCache<B>& cache) const = 0;
+  virtual std::vector<double> frequencies(std::int64_t length) const = 0;
   virtual void narrow(Cache& cache, const Needs& remaining) const = 0;
 
   /// Whether a text read in several calls is known to give what one call would.
@@ -62,6 +69,19 @@ class LayerWith final : public AnyLayer<B> {
           "Decoder: Quest met a layer whose mask or modifier may read k_index; expected Causal, "
           "Window, SoftCap, Temperature, Alibi or T5Bias");
     }
+  }
+
+  Floats read(const Floats& x, ChunkKv<float, Space>& chunk, const ChunkOptions& options) const override {
+    return layer_(x, chunk, options);
+  }
+
+  Floats read(const Floats& x, Blend<B>& blend, const typename Blend<B>::Chunks& chunks,
+              LayerCache<B>& cache) const override {
+    return blend(layer_, x, chunks, cache);
+  }
+
+  std::vector<double> frequencies(std::int64_t length) const override {
+    return attn::detail::frequencies_at(layer_.spec().parts().rotation, length);
   }
 
   void narrow(Cache& cache, const Needs& remaining) const override {

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -23,6 +24,7 @@
 #include "attn/lab/decoder_steps.hpp"
 #include "attn/lab/decoder_weights.hpp"
 #include "attn/lab/logits.hpp"
+#include "attn/lab/model_fingerprint.hpp"
 #include "attn/lab/progress.hpp"
 #include "attn/library.hpp"
 
@@ -36,6 +38,8 @@ namespace attn::lab {
 namespace detail {
 template <class B>
 class TextPass;
+template <class B>
+class ChunkPass;
 }  // namespace detail
 
 /// A pretrained Llama-family or GPT-2 model in fp32, built from the library's own attention layer.
@@ -67,6 +71,8 @@ class Decoder {
     weights->final_norm = reader.final_norm();
     reader.check_all_read();
     weights_ = weights;
+    fingerprint_ = model_fingerprint(model_dir);
+    adds_positions_ = weights->positions.has_value();
   }
 
   const B& backend() const { return backend_; }
@@ -123,6 +129,7 @@ class Decoder {
       check_position(added, 0);
       added_ = std::move(added);
     }
+    adds_positions_ = !std::same_as<Encoder, position::NoPe>;
     is_changed_ = true;
   }
 
@@ -134,6 +141,7 @@ class Decoder {
       fewer.layers_[layer] = layers_[layer]->with_weights_of(fewer.stored_[layer]);
     }
     fewer.config_.kv_heads = kv_heads;
+    fewer.fingerprint_ += detail::join(" pooled to ", kv_heads);
     return fewer;
   }
 
@@ -177,7 +185,7 @@ class Decoder {
 
   /// Every layer's `transaction`.
   auto transaction(Cache& cache) const {
-    check_layers(cache);
+    check_cache(cache);
     std::vector<decltype(cache.front().transaction())> changes;
     changes.reserve(cache.size());
     for (auto& layer : cache) changes.push_back(layer.transaction());
@@ -190,10 +198,7 @@ class Decoder {
                            std::optional<std::int64_t> rows = {}, const Progress& progress = {}) const {
     const std::int64_t tokens = std::ssize(ids);
     const std::int64_t wanted = detail::checked_rows(rows, tokens);
-    check_layers(cache);
-    for (std::size_t layer = 0; layer < layers_.size(); ++layer)
-      cache[layer].begin_call(*layers_[layer], ids);
-    auto changes = transaction(cache);
+    auto changes = begin_call(ids, cache);
     const std::int64_t chunk = cache.front().chunk();
     const auto read_chunk = [&](std::span<const std::int32_t> part, std::int64_t part_rows) {
       const bool is_all = part.size() == ids.size();
@@ -233,13 +238,26 @@ class Decoder {
     for (auto& change : changes) change.commit();
   }
 
-  /// For the library's own use.
+  // The rest is for the library's own use.
+
+  /// Of the checkpoint's files, and of any pooling. It says nothing of what `is_changed()`.
+  const std::string& fingerprint() const { return fingerprint_; }
+  bool is_changed() const { return is_changed_; }
+  bool adds_positions() const { return adds_positions_; }
+
+  void check_cache(const Cache& cache) const {
+    if (cache.size() != layers_.size()) {
+      detail::fail<ShapeError>("Decoder: the cache has ", cache.size(), " layers; expected ", layers_.size());
+    }
+  }
+
   const detail::AnyLayer<B>& layer(std::int64_t index) const {
     return *layers_[checked_layer("layer", index)];
   }
 
  private:
   friend class detail::TextPass<B>;
+  friend class detail::ChunkPass<B>;
 
   using Floats = Tensor<float, Space>;
   using AddPositions = std::function<Floats(const B&, Floats, std::int64_t first_position)>;
@@ -261,10 +279,12 @@ class Decoder {
     return static_cast<std::size_t>(layer);
   }
 
-  void check_layers(const Cache& cache) const {
-    if (cache.size() != layers_.size()) {
-      detail::fail<ShapeError>("Decoder: the cache has ", cache.size(), " layers; expected ", layers_.size());
-    }
+  /// Starts a call that appends `ids`, and returns its transaction.
+  auto begin_call(std::span<const std::int32_t> ids, Cache& cache) const {
+    check_cache(cache);
+    for (std::size_t layer = 0; layer < layers_.size(); ++layer)
+      cache[layer].begin_call(*layers_[layer], ids);
+    return transaction(cache);
   }
 
   /// Only an encoder knows its width and where it ends, so it is tried on one token.
@@ -322,6 +342,8 @@ class Decoder {
   std::vector<detail::StoredLayer<B>> stored_;                      ///< as the checkpoint has them
   std::vector<std::shared_ptr<const detail::AnyLayer<B>>> layers_;  ///< the same weights, as they run
   AddPositions added_;  ///< empty unless the added positions were replaced
+  std::string fingerprint_;
+  bool adds_positions_ = false;
   bool is_changed_ = false;
 };
 

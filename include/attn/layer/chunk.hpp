@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "attn/core/tensor.hpp"
@@ -55,4 +56,15 @@ ChunkKv<T> to_host(const ChunkKv<T, Space>& chunk) {
   return attn::to(detail::Serial{}, chunk);
 }
 
+namespace detail {
+
+/// `to_host` for a chunk that is needed no longer. It waits for this backend alone.
+template <class B, class T, class Space>
+ChunkKv<T> move_to_host(const B& backend, ChunkKv<T, Space>&& chunk) {
+  return {move_to_host(backend, std::move(chunk.keys)),
+          chunk.values.given() ? move_to_host(backend, std::move(chunk.values)) : Tensor<T>(),
+          chunk.first_position, std::move(chunk.frequencies)};
+}
+
+}  // namespace detail
 }  // namespace attn
