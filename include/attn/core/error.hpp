@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <concepts>
+#include <cstddef>
 #include <cstdio>
 #include <initializer_list>
 #include <stdexcept>
@@ -31,43 +31,71 @@ class ArgumentError : public Error {
 
 namespace detail {
 
-/// A borrowed piece of a message: a string, a number, or anything with a `text()`, such as a shape. Its type
-/// is erased, so that each check compiles to a few stores and one call.
+/// A piece of a message: a number, a string, or anything with a `text()`, such as a shape. It borrows the
+/// last two. Its type is erased, so that each check compiles to a few stores and one call.
 class Part {
  public:
-  Part(const char* text)
-      : object_(text),
-        append_([](std::string& to, const void* object) { to += static_cast<const char*>(object); }) {}
+  Part(const char* text) : value_{.object = text}, append_(append_characters) {}
+
+  template <std::signed_integral T>
+  Part(T number) : value_{.integer = number}, append_(append_integer) {}
+
+  template <std::unsigned_integral T>
+  Part(T number) : value_{.natural = number}, append_(append_natural) {}
+
+  template <std::floating_point T>
+  Part(T number) : value_{.real = static_cast<double>(number)}, append_(append_real) {}
 
   template <class T>
-  Part(const T& part) requires(!std::is_convertible_v<T, const char*>) : object_(&part), append_(append<T>) {}
+  Part(const T& part) requires std::is_class_v<T> : value_{.object = &part}, append_(append_text<T>) {}
 
-  void append_to(std::string& text) const { append_(text, object_); }
+  void append_to(std::string& text) const { append_(text, value_); }
 
  private:
+  union Value {
+    const void* object;
+    long long integer;
+    unsigned long long natural;
+    double real;
+  };
+
+  // std::to_string, and a copy of += at each use, would take far longer to compile than these.
+  [[gnu::noinline]] static void append_characters(std::string& to, Value value) {
+    to += static_cast<const char*>(value.object);
+  }
+
+  template <class Number>
+  static void append_number(std::string& to, const char* format, Number number) {
+    char digits[32];
+    std::snprintf(digits, sizeof digits, format, number);
+    append_characters(to, {.object = digits});
+  }
+
+  static void append_integer(std::string& to, Value value) { append_number(to, "%lld", value.integer); }
+  static void append_natural(std::string& to, Value value) { append_number(to, "%llu", value.natural); }
+  static void append_real(std::string& to, Value value) { append_number(to, "%g", value.real); }
+
   template <class T>
-  static void append(std::string& to, const void* object) {
-    const T& part = *static_cast<const T*>(object);
-    if constexpr (std::integral<T>) {
-      to += std::to_string(part);
-    } else if constexpr (std::floating_point<T>) {
-      std::array<char, 32> digits{};
-      std::snprintf(digits.data(), digits.size(), "%g", static_cast<double>(part));
-      to += digits.data();
-    } else if constexpr (std::is_convertible_v<T, std::string_view>) {
+  static void append_text(std::string& to, Value value) {
+    const T& part = *static_cast<const T*>(value.object);
+    if constexpr (std::is_convertible_v<T, std::string_view>) {
       to += std::string_view(part);
     } else {
       to += part.text();
     }
   }
 
-  const void* object_;
-  void (*append_)(std::string&, const void*);
+  Value value_;
+  void (*append_)(std::string&, Value);
 };
+
+[[gnu::noinline]] inline void append_parts(std::string& text, std::initializer_list<Part> parts) {
+  for (const Part& part : parts) part.append_to(text);
+}
 
 [[gnu::noinline]] inline std::string join_parts(std::initializer_list<Part> parts) {
   std::string text;
-  for (const Part& part : parts) part.append_to(text);
+  append_parts(text, parts);
   return text;
 }
 
@@ -81,9 +109,10 @@ std::string join(const Parts&... parts) {
   return join_parts({Part(parts)...});
 }
 
-/// Throws `Kind` with the joined message.
+/// Throws `Kind` with the joined message. The parts come by value, so that literals of all lengths are one
+/// type.
 template <class Kind, class... Parts>
-[[noreturn, gnu::cold]] void fail(const Parts&... parts) {
+[[noreturn, gnu::cold]] void fail(const Parts... parts) {
   throw_parts<Kind>({Part(parts)...});
 }
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <cstring>
 #include <iterator>
-#include <memory>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -60,15 +59,38 @@ class Lender : public B {
 /// The same on the host, where only tables that `bind` made need an owner.
 class HostLender : public Serial {
  public:
+  HostLender() = default;
+
+  /// A copy owns only what it is given itself.
+  HostLender(const HostLender& other) : Serial(other) {}
+  HostLender(HostLender&& other) noexcept : latest_(std::exchange(other.latest_, nullptr)) {}
+  HostLender& operator=(const HostLender&) = delete;
+
+  ~HostLender() {
+    while (latest_ != nullptr) delete std::exchange(latest_, latest_->earlier);
+  }
+
   template <class Table>
   const Table& keep(Table table) const {
-    auto kept = std::make_shared<const Table>(std::move(table));
-    tables_.push_back(kept);
-    return *kept;
+    auto* const kept = new KeptTable<Table>(std::move(table));
+    kept->earlier = std::exchange(latest_, kept);
+    return kept->table;
   }
 
  private:
-  mutable std::vector<std::shared_ptr<const void>> tables_;
+  // Every call compiles this list, and a vector of smart pointers takes several times as long.
+  struct Kept {
+    virtual ~Kept() = default;
+    Kept* earlier = nullptr;
+  };
+
+  template <class Table>
+  struct KeptTable final : Kept {
+    explicit KeptTable(Table&& given) : table(std::move(given)) {}
+    Table table;
+  };
+
+  mutable Kept* latest_ = nullptr;
 };
 
 /// The backend to bind policies with. It must live until the work that uses them is queued.

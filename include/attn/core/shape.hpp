@@ -32,9 +32,12 @@ class Shape {
 
   /// For example "[1, 8, 512, 64]".
   std::string text() const {
-    std::string text = "[";
-    for (int axis = 0; axis < rank_; ++axis) text += (axis == 0 ? "" : ", ") + std::to_string((*this)[axis]);
-    return text + "]";
+    std::string text;
+    detail::append_parts(text, {"["});
+    for (int axis = 0; axis < rank_; ++axis)
+      detail::append_parts(text, {axis == 0 ? "" : ", ", (*this)[axis]});
+    detail::append_parts(text, {"]"});
+    return text;
   }
 
  private:

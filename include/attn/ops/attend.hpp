@@ -32,27 +32,27 @@ namespace detail {
 template <class B, class Q>
 using OutputsFor = std::type_identity_t<Outputs<typename Q::Value, typename B::Space>>;
 
-template <class B, class C, class T, class R, class Space>
-void run_attend(const B& backend, const C& call, const Starts& starts, View<T, Space> out, View<R, Space> lse,
-                Workspace<Space> workspace) {
-  for_each_even_part(call, starts, [&](const C& part, const EvenSequences& sequences) {
+template <class B, class C, class Packing, class T, class R, class Space>
+void run_attend(const B& backend, const C& call, const Packing& starts, View<T, Space> out,
+                View<R, Space> lse, Workspace<Space> workspace) {
+  for_each_even_part(call, starts, [&](const C& part, const auto& sequences) {
     backend.attend(part, sequences.of(out), sequences.of(lse), workspace);
   });
 }
 
 /// Runs a call into new tensors; `Holder` has the members `out` and `lse`.
-template <class Holder, class B, class C>
+template <class Holder, class B, class C, class Packing = NotPacked>
 Holder attend_new(const B& backend, const C& call, Workspace<typename B::Space> workspace,
-                  const Starts& starts = {}) {
+                  const Packing& starts = {}) {
   Holder result{{out_shape(call.q.shape(), call.problem), Uninitialised{}, backend.space()},
                 {lse_shape(call.q.shape()), Uninitialised{}, backend.space()}};
   run_attend(backend, call, starts, result.out.view(), result.lse.view(), workspace);
   return result;
 }
 
-template <class B, class C, class T, class Space>
+template <class B, class C, class T, class Space, class Packing>
 void attend_given(const B& backend, const C& call, const Outputs<T, Space>& outputs,
-                  Workspace<Space> workspace, const Starts& starts) {
+                  Workspace<Space> workspace, const Packing& starts) {
   check_shape("attend_into", "out", outputs.out.shape(), out_shape(call.q.shape(), call.problem));
   if (outputs.lse.given()) check_shape("attend_into", "lse", outputs.lse.shape(), lse_shape(call.q.shape()));
   run_attend(backend, call, starts, outputs.out, outputs.lse, workspace);
@@ -107,8 +107,7 @@ std::int64_t workspace_bytes(const B& backend, const S& spec, const Q& q, const 
   const auto tables = detail::lender(backend, detail::CallUse::Measure);
   std::int64_t most = 0;
   detail::for_each_even_part(detail::prepare("workspace_bytes", tables, spec, options, q, keys...),
-                             detail::starts_of(q),
-                             [&](const auto& part, const detail::EvenSequences& /*sequences*/) {
+                             detail::starts_of(q), [&](const auto& part, const auto& /*sequences*/) {
                                most = detail::larger(most, backend.workspace_bytes(part));
                              });
   return most;

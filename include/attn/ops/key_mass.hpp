@@ -14,13 +14,13 @@ namespace detail {
 template <class B, class Q>
 using RealViewFor = std::type_identity_t<View<Real<typename Q::Value>, typename B::Space>>;
 
-template <class B, class C, class L, class R>
+template <class B, class C, class L, class R, class Packing = NotPacked>
 void run_key_mass(const B& backend, const C& call, const L& lse, View<R, typename B::Space> mass,
-                  Workspace<typename B::Space> workspace, const Starts& starts = {}) {
+                  Workspace<typename B::Space> workspace, const Packing& starts = {}) {
   static_assert(std::is_same_v<typename L::Value, R>, "attn: key_mass takes the lse that attend returned");
   check_shape("key_mass", "lse", lse.shape(), lse_shape(call.q.shape()));
   check_shape("key_mass", "mass", mass.shape(), mass_shape(call.problem));
-  for_each_even_part(call, starts, [&](const C& part, const EvenSequences& sequences) {
+  for_each_even_part(call, starts, [&](const C& part, const auto& sequences) {
     backend.key_mass(part, sequences.of(read_only(lse)), mass.slice(0, sequences.first, sequences.count),
                      workspace);
   });

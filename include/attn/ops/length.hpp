@@ -31,9 +31,14 @@ std::optional<std::int64_t> length_of(const Positions<Space>& positions, std::in
 
 /// The same for queries, which may be packed.
 template <class Space>
-std::optional<std::int64_t> length_of(const Positions<Space>& positions, const Starts& starts,
+std::optional<std::int64_t> length_of(const Positions<Space>& positions, NotPacked /*starts*/,
                                       std::int32_t batch, std::int64_t queries) {
-  if (!starts.given()) return length_of(positions, batch, queries);
+  return length_of(positions, batch, queries);
+}
+
+template <class Space>
+std::optional<std::int64_t> length_of(const Positions<Space>& positions, const Starts& starts,
+                                      std::int32_t batch, std::int64_t /*queries*/) {
   const EvenSequences own = EvenSequences::one(starts, batch);
   return length_of(Positions<Space>{own.of(positions.table), positions.first}, 0, own.queries);
 }

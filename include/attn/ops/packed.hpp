@@ -37,22 +37,31 @@ concept Queries = TensorLike<Q> || std::same_as<Q, PackedQueries<typename Q::Val
 
 namespace detail {
 
-/// Where packed sequences start; absent for a plain tensor.
+/// Where packed sequences start.
 using Starts = View<const std::int32_t>;
 
+/// Takes the place of `Starts` for a plain tensor, whose calls then compile nothing that unpacks.
+struct NotPacked {};
+
 template <Queries Q>
-PackedQueries<typename Q::Value, typename Q::Space> rows_and_starts(const Q& q) {
+View<const typename Q::Value, typename Q::Space> rows_of(const Q& q) {
   if constexpr (TensorLike<Q>) {
-    return {q, {}};
-  } else {
     return q;
+  } else {
+    return q.rows;
   }
 }
 
 template <Queries Q>
-Starts starts_of(const Q& q) {
-  return rows_and_starts(q).starts;
+auto starts_of([[maybe_unused]] const Q& q) {
+  if constexpr (TensorLike<Q>) {
+    return NotPacked{};
+  } else {
+    return q.starts;
+  }
 }
+
+inline Shape padded_shape(const char* /*operation*/, const Shape& q, NotPacked /*starts*/) { return q; }
 
 /// Checks packed queries, and gives the shape that they would have if they were padded.
 inline Shape padded_shape(const char* operation, const Shape& q, const Starts& starts) {
@@ -93,7 +102,7 @@ struct EvenSequences {
   std::int64_t first = 0;
   std::int64_t count = 0;
   std::int64_t queries = 0;
-  std::int64_t start = -1;  ///< the first one's first token; negative if q was a plain batch all along
+  std::int64_t start = 0;  ///< the first one's first token
 
   static EvenSequences one(const Starts& starts, std::int64_t sequence) {
     return {sequence, 1, starts(sequence + 1) - starts(sequence), starts(sequence)};
@@ -102,7 +111,7 @@ struct EvenSequences {
   /// Their part of [tokens, heads, ...], as [count, heads, queries, ...].
   template <class T, class Space>
   View<T, Space> of(const View<T, Space>& packed) const {
-    if (start < 0 || !packed.given()) return packed;
+    if (!packed.given()) return packed;
     Shape shape{count, packed.extent(1), queries};
     Shape strides{queries * packed.stride(0), packed.stride(1), packed.stride(0)};
     if (packed.rank() == 3) {
@@ -113,12 +122,27 @@ struct EvenSequences {
   }
 };
 
+/// The same for a plain batch.
+struct AllSequences {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+
+  template <class T, class Space>
+  static const View<T, Space>& of(const View<T, Space>& all) {
+    return all;
+  }
+};
+
 /// Calls `visit(call, sequences)` for each part of a call that a backend can take: the whole of a plain one,
 /// or each run of equally long sequences of a packed one. All parts have one type, and so one kernel.
 template <class C, class Visit>
+void for_each_even_part(const C& whole, NotPacked /*starts*/, const Visit& visit) {
+  visit(whole, AllSequences{0, whole.problem.batch});
+}
+
+template <class C, class Visit>
 void for_each_even_part(const C& whole, const Starts& starts, const Visit& visit) {
   const std::int64_t batch = whole.problem.batch;
-  if (!starts.given()) return visit(whole, EvenSequences{0, batch, whole.problem.queries});
   for (std::int64_t next = 0; next < batch;) {
     EvenSequences run = EvenSequences::one(starts, next);
     while (++next < batch && EvenSequences::one(starts, next).queries == run.queries) ++run.count;

@@ -38,15 +38,17 @@ inline std::int32_t given_start(const char* operation, const char* name, std::op
   return checked_start(operation, name, start.value_or(0), tokens);
 }
 
-template <class T, class Space>
+template <class Q, class Space>
 Positions<Space> given_query_positions(const char* operation, const Options<Space>& options,
-                                       const PackedQueries<T, Space>& q, const Shape& padded) {
+                                       [[maybe_unused]] const Q& q, const Shape& padded) {
   const auto& table = options.q_positions;
   const std::int32_t first =
       given_start(operation, "q_start", options.q_start, "q_positions", table.given(), padded[2]);
-  return {q.starts.given() ? packed_positions(operation, table, q.rows.shape())
-                           : checked_positions(operation, "q_positions", table, padded),
-          first};
+  if constexpr (TensorLike<Q>) {
+    return {checked_positions(operation, "q_positions", table, padded), first};
+  } else {
+    return {packed_positions(operation, table, q.rows.shape()), first};
+  }
 }
 
 /// Keys alone, for operations that read no values.
@@ -145,9 +147,8 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
                     std::same_as<typename Source::Space, typename B::Space>,
                 "attn: a tensor is not in the backend's memory; use attn::to");
 
-  const auto queries = rows_and_starts(q);
-  const Shape q_shape =
-      TensorLike<Q> ? queries.rows.shape() : padded_shape(operation, queries.rows.shape(), queries.starts);
+  const auto rows = rows_of(q);
+  const Shape q_shape = padded_shape(operation, rows.shape(), starts_of(q));
   Problem problem = checked_problem(operation, q_shape, source.shape());
   const auto& parts = spec.parts();
   const Pairing pairing = parts.rotation.pairing();
@@ -156,11 +157,10 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
   const bool q_at_end = !options.q_start && !options.q_positions.given();
   check_encoding(operation, encoding, parts.rotation, q_at_end);
 
-  const auto q_positions = given_query_positions(operation, options, queries, q_shape);
+  const auto q_positions = given_query_positions(operation, options, q, q_shape);
   const auto sequence_length = [&](std::int32_t batch) -> std::optional<std::int64_t> {
     const auto of_keys = length_of(source, batch);
-    const auto of_queries =
-        q_at_end ? of_keys : length_of(q_positions, queries.starts, batch, problem.queries);
+    const auto of_queries = q_at_end ? of_keys : length_of(q_positions, starts_of(q), batch, problem.queries);
     return of_keys && of_queries ? std::max(of_keys, of_queries) : std::nullopt;
   };
   problem.length = checked_length(operation, problem.batch, sequence_length, options.length,
@@ -176,7 +176,7 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
   auto bias = bind_modifier(parts.bias, backend, encoded);
   return Call<Source, decltype(rotation), decltype(mask), Modifiers<decltype(score), decltype(bias)>>{
       {.problem = problem,
-       .q = queries.rows,
+       .q = rows,
        .q_positions = q_positions,
        .q_at_end = q_at_end,
        .rotate_keys = pairing.dim > 0 && encoding.rotation == 0,

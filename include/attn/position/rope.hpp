@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -133,24 +134,25 @@ class Rope final {
 
   template <class Scaling>
   static std::vector<double> scaled(const RopeOptions& options, const Scaling& scaling) {
-    std::vector<double> frequencies;
     const auto dim = static_cast<std::int32_t>(options.dim);
+    std::vector<double> frequencies(static_cast<std::size_t>(dim / 2));
     for (std::int32_t i = 0; i < dim / 2; ++i) {
       const RopePair pair{i, dim, options.base, std::pow(options.base, -2.0 * i / dim)};
+      double& frequency = frequencies[static_cast<std::size_t>(i)];
       if constexpr (std::is_invocable_r_v<double, const Scaling&, double>) {
         static_assert(!detail::NarrowsDouble<Scaling>,
                       "attn: a scaling takes the frequency as a double; for the pair's index, take an "
                       "attn::position::RopePair");
-        frequencies.push_back(scaling(pair.frequency));
+        frequency = scaling(pair.frequency);
       } else {
         static_assert(std::is_invocable_r_v<double, const Scaling&, RopePair>,
                       "attn: a scaling needs `double operator()(double frequency) const`, or the same of an "
                       "attn::position::RopePair; mind the const");
-        frequencies.push_back(scaling(pair));
+        frequency = scaling(pair);
       }
-      if (!std::isfinite(frequencies.back())) {
-        detail::fail<ArgumentError>("position::Rope: pair ", pair.index, " has frequency ",
-                                    frequencies.back(), "; expected a finite number");
+      if (!std::isfinite(frequency)) {
+        detail::fail<ArgumentError>("position::Rope: pair ", pair.index, " has frequency ", frequency,
+                                    "; expected a finite number");
       }
     }
     return frequencies;
