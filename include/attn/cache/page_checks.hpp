@@ -93,7 +93,8 @@ struct PageTables {
 };
 
 /// Throws at the first fault of tables on the host. Gives their longest length.
-inline std::int32_t checked_longest(const PageTables<Host>& tables) {
+ATTN_DETAIL_ON_USE
+std::int32_t checked_longest(const PageTables<Host>& tables) {
   std::int32_t longest = 0;
   for (std::int64_t flat = 0; flat < tables.lengths.size(); ++flat) {
     const Head head = tables.head(flat);

@@ -17,6 +17,10 @@
 #define ATTN_DETAIL_EITHER_SIDE
 #endif
 
+// Makes a plain function a template, so that only a program that calls it compiles the containers and
+// algorithms that it uses.
+#define ATTN_DETAIL_ON_USE template <class = void>
+
 // A call left in a loop stops it from vectorising, and -O2 alone inlines too little.
 #define ATTN_DETAIL_INLINE __attribute__((always_inline)) inline
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "attn/core/macros.hpp"
 #include "attn/core/random.hpp"
 #include "attn/core/shape.hpp"
 #include "attn/core/tensor.hpp"
@@ -33,12 +34,14 @@ struct BigBirdOptions {
 /// `length`, so keep it the same while decoding.
 class BigBird : public BlockLayout<> {
  public:
+  ATTN_DETAIL_ON_USE
   explicit BigBird(const BigBirdOptions& options)
       : BlockLayout(kName, layout(options), static_cast<std::int32_t>(options.block), options.length) {}
 
  private:
   static constexpr const char* kName = "mask::BigBird";
 
+  ATTN_DETAIL_ON_USE
   static Tensor<std::uint32_t> layout(const BigBirdOptions& options) {
     detail::mask_parameter(kName, "length", options.length, 1);
     detail::mask_parameter(kName, "heads", options.heads, 1);
@@ -52,6 +55,7 @@ class BigBird : public BlockLayout<> {
     return std::move(grid).release();
   }
 
+  ATTN_DETAIL_ON_USE
   static void fill_row(const BigBirdOptions& options, std::int64_t blocks, std::int64_t head,
                        std::int64_t row, detail::BlockGrid& grid) {
     std::vector<std::pair<float, std::int64_t>> others;

@@ -59,6 +59,7 @@ class Documents : public detail::RunMask<detail::DocumentsView> {
  public:
   /// The documents' lengths, in order: {3, 5} for all sequences, or {{3, 5}, {8}} for each. Vectors and host
   /// tensors serve too.
+  ATTN_DETAIL_ON_USE
   static Documents from_lengths(const detail::IntegerRows& lengths) {
     std::vector<detail::LabelRuns> sequences;
     std::int32_t longest = 0;
@@ -78,6 +79,7 @@ class Documents : public detail::RunMask<detail::DocumentsView> {
   }
 
   /// An id for each position, in the same forms. Ids are any integers, and a document need not be contiguous.
+  ATTN_DETAIL_ON_USE
   static Documents from_ids(const detail::IntegerRows& ids) {
     std::vector<detail::LabelRuns> sequences;
     std::int32_t longest = 0;
@@ -93,9 +95,11 @@ class Documents : public detail::RunMask<detail::DocumentsView> {
  private:
   static constexpr const char* kName = "mask::Documents";
 
+  ATTN_DETAIL_ON_USE
   Documents(const std::vector<detail::LabelRuns>& sequences, std::int64_t length)
       : RunMask(kName, sequences, length) {}
 
+  ATTN_DETAIL_ON_USE
   static detail::LabelRuns runs_of_ids(const std::int64_t* ids, std::int32_t end) {
     std::unordered_map<std::int64_t, std::int32_t> last_position;
     for (std::int32_t position = 0; position < end; ++position) last_position[ids[position]] = position;
@@ -108,6 +112,7 @@ class Documents : public detail::RunMask<detail::DocumentsView> {
   }
 
   /// A document's label is its last position, so a group goes on while an earlier label lies ahead.
+  ATTN_DETAIL_ON_USE
   static void assign_groups(detail::LabelRuns& runs) {
     std::int32_t group = 0;
     std::int32_t open_until = -1;

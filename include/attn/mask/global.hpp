@@ -27,7 +27,8 @@ struct GlobalView {
   }
 };
 
-inline LabelRuns global_runs(const char* mask, std::vector<std::int64_t> positions) {
+ATTN_DETAIL_ON_USE
+LabelRuns global_runs(const char* mask, std::vector<std::int64_t> positions) {
   std::sort(positions.begin(), positions.end());
   positions.erase(std::unique(positions.begin(), positions.end()), positions.end());
   LabelRuns runs;
@@ -52,6 +53,7 @@ namespace mask {
 /// Pitfall: a global query sees the future too; a decoder needs `Causal{} & (local | Global{...})`.
 class Global : public detail::RunMask<detail::GlobalView> {
  public:
+  ATTN_DETAIL_ON_USE
   explicit Global(std::vector<std::int64_t> positions)
       : RunMask("mask::Global", {detail::global_runs("mask::Global", std::move(positions))}) {}
 };

@@ -44,6 +44,7 @@ struct LongformerOptions {
 /// projections for its global queries, which a mask cannot give.
 class Longformer {
  public:
+  ATTN_DETAIL_ON_USE
   explicit Longformer(const LongformerOptions& options)
       : window_(detail::dilated_window(kName, options.width, options.stride)),
         global_(kName, {detail::global_runs(kName, options.global)}) {}

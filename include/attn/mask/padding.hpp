@@ -42,6 +42,7 @@ namespace mask {
 class Padding : public detail::RunMask<detail::PaddingView> {
  public:
   /// Each sequence's first `lengths[b]` tokens are real.
+  ATTN_DETAIL_ON_USE
   static Padding right(const detail::IntegerRows& lengths) {
     std::vector<detail::LabelRuns> sequences;
     for (const std::int64_t length : one_row(lengths)) {
@@ -52,6 +53,7 @@ class Padding : public detail::RunMask<detail::PaddingView> {
   }
 
   /// The last `lengths[b]` of `padded_length` tokens are real, and so are all that decoding adds.
+  ATTN_DETAIL_ON_USE
   static Padding left(const detail::IntegerRows& lengths, std::int64_t padded_length) {
     const std::int32_t end = detail::mask_parameter(kName, "padded_length", padded_length, 0);
     std::vector<detail::LabelRuns> sequences;
@@ -63,6 +65,7 @@ class Padding : public detail::RunMask<detail::PaddingView> {
 
   /// transformers' `attention_mask`: 1 for a real token and 0 for padding, as [batch, tokens] or [tokens].
   /// Braces, vectors and host tensors serve.
+  ATTN_DETAIL_ON_USE
   static Padding from_table(const detail::IntegerRows& table) {
     std::vector<detail::LabelRuns> sequences;
     std::int32_t longest = 0;
@@ -83,9 +86,11 @@ class Padding : public detail::RunMask<detail::PaddingView> {
  private:
   static constexpr const char* kName = "mask::Padding";
 
+  ATTN_DETAIL_ON_USE
   Padding(const std::vector<detail::LabelRuns>& sequences, std::int64_t length)
       : RunMask(kName, sequences, length) {}
 
+  ATTN_DETAIL_ON_USE
   static const std::vector<std::int64_t>& one_row(const detail::IntegerRows& lengths) {
     const auto& rows = lengths.checked(kName, "lengths");
     if (rows.size() > 1 || rows[0].empty()) {

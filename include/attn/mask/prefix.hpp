@@ -46,9 +46,11 @@ namespace mask {
 /// Pitfall: with a cache, the whole prefix must come in one call, since its tokens see later ones.
 class Prefix {
  public:
+  ATTN_DETAIL_ON_USE
   explicit Prefix(std::int64_t length) : Prefix(std::vector<std::int64_t>(1, length)) {}
 
   /// One length per sequence.
+  ATTN_DETAIL_ON_USE
   explicit Prefix(const std::vector<std::int64_t>& lengths) {
     if (lengths.empty()) detail::fail<ShapeError>(kName, ": lengths is empty; expected one per sequence");
     const auto checked = std::make_shared<std::vector<std::int32_t>>();

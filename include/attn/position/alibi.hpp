@@ -40,6 +40,7 @@ namespace position {
 /// series twice as long, so 6 heads get 1/4, 1/16, 1/64, 1/256, 1/2, 1/8.
 class Alibi {
  public:
+  ATTN_DETAIL_ON_USE
   explicit Alibi(std::int64_t heads) {
     constexpr std::int64_t kMaxHeads = 1 << 16;
     if (heads < 1 || heads > kMaxHeads) {
@@ -53,6 +54,7 @@ class Alibi {
   }
 
   /// With a model's own or learned slopes, one per query head.
+  ATTN_DETAIL_ON_USE
   static Alibi from_slopes(std::vector<double> slopes) {
     Alibi alibi(static_cast<std::int64_t>(slopes.size()));
     for (const double slope : slopes) {

@@ -75,6 +75,7 @@ class Coordinates {
   }
 
   /// The cells of a grid, such as {rows, columns}, in row-major order.
+  ATTN_DETAIL_ON_USE
   static Coordinates grid(const Shape& sizes) {
     Tensor<double> table({detail::element_count(sizes), sizes.rank()});
     for (std::int64_t token = 0; token < table.extent(0); ++token) {
@@ -89,6 +90,7 @@ class Coordinates {
   /// Time, height and width as Qwen2-VL has them. Text counts up on every axis; an image or video that
   /// starts at p has p + (frame, row, column), and what follows starts at p + max(rows, columns). Text
   /// follows the last segment for ever.
+  ATTN_DETAIL_ON_USE
   static Coordinates multimodal(std::vector<Segment> segments) {
     segments.push_back(Segment::text(1));
     std::vector<double> table;

@@ -36,6 +36,7 @@ namespace position {
 /// Pitfall: a query head must take its KV head's base, or its logits depend on absolute position.
 class GroupedRope {
  public:
+  ATTN_DETAIL_ON_USE
   explicit GroupedRope(RopeOptions options, std::int64_t groups = 4) : first_(options), groups_(groups) {
     constexpr std::int64_t kMostGroups = 256;
     if (groups < 1 || groups > kMostGroups) {
@@ -50,6 +51,7 @@ class GroupedRope {
 
   Pairing pairing() const { return first_.pairing(); }
   double attention_factor() const { return first_.attention_factor(); }
+  ATTN_DETAIL_ON_USE
   std::uint64_t fingerprint() const { return detail::hash(detail::fingerprint(first_), groups_); }
 
   template <class Backend>

@@ -43,6 +43,7 @@ class MultiAxisRope {
   const std::vector<std::int32_t>& axes() const { return axes_; }
 
   /// It leaves out the coordinates, so that a cache can go on under a table that has grown.
+  ATTN_DETAIL_ON_USE
   std::uint64_t fingerprint() const {
     std::uint64_t print = detail::fingerprint(rope_);
     for (const std::int32_t axis : axes_) print = hash(print, axis);
@@ -83,10 +84,12 @@ namespace position {
 /// Pitfall: adding up vectors that were each rotated by one axis makes logits depend on absolute position.
 class AxialRope : public detail::MultiAxisRope {
  public:
+  ATTN_DETAIL_ON_USE
   AxialRope(const RopeOptions& options, const Coordinates& coordinates)
       : AxialRope(options, coordinates, pairs_per_axis(options.dim, coordinates.axes())) {}
 
  private:
+  ATTN_DETAIL_ON_USE
   AxialRope(const RopeOptions& options, const Coordinates& coordinates, std::int64_t run)
       : MultiAxisRope(Rope(options,
                            [run](const RopePair& pair) {
@@ -123,6 +126,7 @@ struct Sections {
 /// Pitfall: text after an image resumes from the image's coordinates, not from its token count.
 class SectionedRope : public detail::MultiAxisRope {
  public:
+  ATTN_DETAIL_ON_USE
   SectionedRope(const RopeOptions& options, const Coordinates& coordinates, const Sections& sections = {})
       : SectionedRope(Rope(options), coordinates, sections) {}
 

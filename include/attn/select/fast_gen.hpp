@@ -157,6 +157,7 @@ struct FastGen {
   }
 
  private:
+  ATTN_DETAIL_ON_USE
   std::vector<TokenKind> joined_kinds(std::int64_t batch, std::int64_t length) const {
     if (static_cast<std::int64_t>(kinds.size()) != batch) {
       detail::fail<ShapeError>("select::FastGen: kinds has ", kinds.size(),

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "attn/core/error.hpp"
+#include "attn/core/macros.hpp"
 #include "attn/core/tensor.hpp"
 
 namespace attn::detail {
@@ -49,6 +50,7 @@ class IntegerRows {
     }
   }
 
+  ATTN_DETAIL_ON_USE
   const std::vector<Row>& checked(const char* mask, const char* name) const {
     if (rows_.empty())
       fail<ShapeError>(mask, ": ", name, " is ", misfit_, "; expected one row, or one per sequence");

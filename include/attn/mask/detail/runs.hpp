@@ -31,6 +31,7 @@ struct LabelRun {
 class LabelRuns {
  public:
   /// Labels the positions from `start` on. Starts must not fall; a repeated one replaces the earlier label.
+  ATTN_DETAIL_ON_USE
   void from(std::int32_t start, std::int32_t label) {
     if (runs_.back().start == start) runs_.pop_back();
     if (runs_.back().label != label) runs_.push_back({start, label, 0});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "attn/cache/counts.hpp"
+#include "attn/core/macros.hpp"
 #include "attn/core/shape.hpp"
 #include "attn/select/budget.hpp"
 #include "attn/select/scorer.hpp"
@@ -21,6 +22,7 @@ struct Plan {
   /// For each sequence, only if its heads compete: what they keep together.
   Quotas pools;
 
+  ATTN_DETAIL_ON_USE
   bool may_evict() const {
     const Quotas& deciding = pools.empty() ? heads : pools;
     return std::any_of(deciding.begin(), deciding.end(),

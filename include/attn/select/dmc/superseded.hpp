@@ -7,6 +7,7 @@
 
 #include "attn/cache/counts.hpp"
 #include "attn/cache/selection.hpp"
+#include "attn/core/macros.hpp"
 #include "attn/core/math.hpp"
 #include "attn/core/site.hpp"
 
@@ -42,6 +43,7 @@ class Superseded {
   }
 
   /// Adds the states of tokens with these alphas.
+  ATTN_DETAIL_ON_USE
   void append(const Tensor<float>& merge) {
     const std::int64_t before = states();
     const std::int64_t tokens = merge.extent(2);
@@ -72,6 +74,7 @@ class Superseded {
   }
 
   /// Once the hidden states have left the cache, only the last can still be superseded.
+  ATTN_DETAIL_ON_USE
   void forget() { biases_ = Tensor<float>({biases().extent(0), biases().extent(1), 1}); }
 
  private:
