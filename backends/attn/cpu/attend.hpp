@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "attn/core/scratch.hpp"
-#include "attn/core/sink.hpp"
 #include "attn/core/view.hpp"
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/plan.hpp"
@@ -47,11 +46,9 @@ class AttendWorker {
       sweep_.for_each_query(panel, [&](int panel_row, Site site) {
         const int row = panel * Layout::kRows + panel_row;
         const std::int32_t batch = call.local(site.batch);
-        const Sunk<double> sunk = call.sinks.join(site.head, joined_.lse(row));
-        if (value_dim_ > 0) {
-          joined_.write(row, value_dim_, sunk.kept, out.at(batch, site.head, site.q_index), out.stride(3));
-        }
-        if (lse.given()) *lse.at(batch, site.head, site.q_index) = static_cast<float>(sunk.lse);
+        Out* const to = value_dim_ > 0 ? out.at(batch, site.head, site.q_index) : nullptr;
+        const float row_lse = joined_[row].write(call.sinks, site.head, value_dim_, to, out.stride(3));
+        if (lse.given()) *lse.at(batch, site.head, site.q_index) = row_lse;
       });
     }
   }

@@ -43,7 +43,7 @@ struct Cpu {
   int threads = 0;
 
   /// The caller's own pool, which then gets at most `threads` jobs at a time. Without it, OpenMP runs them,
-  /// or `std::thread` in a build without OpenMP.
+  /// or POSIX threads in a build without OpenMP.
   ParallelFor parallel_for = {};
 
   /// The instruction set that this program's flags chose: "avx512", "avx2", "neon" or "portable".

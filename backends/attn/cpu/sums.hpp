@@ -8,6 +8,7 @@
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/scratch.hpp"
+#include "attn/core/sink.hpp"
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/panel.hpp"
 
@@ -45,7 +46,32 @@ class SegmentSums {
   std::int64_t width_;
 };
 
-/// The same over all the segments so far, in double.
+/// One query's softmax over all the segments.
+struct JoinedRow {
+  double peak;
+  double total;
+  const double* sums;
+  std::int64_t step;  ///< from one channel's sum to the next
+
+  /// Writes the output, a channel every `stride` elements, and gives its log-sum-exp.
+  template <class Out>
+  [[gnu::noinline]] float write(SinkLogits sinks, std::int32_t head, int value_dim, Out* out,
+                                std::int64_t stride) const {
+    const bool sees_nothing = total == 0;
+    const Sunk<double> sunk = sinks.join(head, sees_nothing ? -kInfinity<double> : peak + std::log(total));
+    if (sees_nothing) {
+      for (std::int64_t c = 0; c < value_dim; ++c) out[c * stride] = convert<Out>(0.0);
+    } else {
+      const double factor = sunk.kept / total;
+      const JoinedRow row = *this;  // a copy stays in registers
+      for (std::int64_t c = 0; c < value_dim; ++c)
+        out[c * stride] = convert<Out>(row.sums[c * row.step] * factor);
+    }
+    return static_cast<float>(sunk.lse);
+  }
+};
+
+/// A block's online softmax over all the segments so far, in double.
 template <class Layout>
 class JoinedSums {
   static constexpr int kRows = Layout::kRows;
@@ -90,19 +116,9 @@ class JoinedSums {
     }
   }
 
-  /// Writes `kept` times one row's output, a channel every `stride` elements.
-  template <class Out>
-  void write(int row, int value_dim, double kept, Out* out, std::int64_t stride) const {
-    const double* const sums = sums_ + row / kInterleave * kInterleave * width_ + row % kInterleave;
-    const bool sees_nothing = total_[row] == 0;
-    const double factor = kept / (sees_nothing ? 1 : total_[row]);
-    for (std::int64_t c = 0; c < value_dim; ++c) {
-      out[c * stride] = convert<Out>(sees_nothing ? 0 : sums[c * kInterleave] * factor);
-    }
-  }
-
-  double lse(int row) const {
-    return total_[row] == 0 ? -kInfinity<double> : peak_[row] + std::log(total_[row]);
+  JoinedRow operator[](int row) const {
+    return {peak_[row], total_[row], sums_ + row / kInterleave * kInterleave * width_ + row % kInterleave,
+            kInterleave};
   }
 
  private:

@@ -84,7 +84,7 @@ class Sweep {
   }
 
   /// False if the mask's `classify` rules out all these keys for the whole block.
-  bool may_see(Range keys) const {
+  [[gnu::noinline]] bool may_see(Range keys) const {
     const Range positions = position_range(call_.source, head_, keys);
     for (int panel = 0; panel < panels_; ++panel) {
       if (coverage(sites_[panel], positions, keys) != Coverage::Empty) return true;
@@ -112,17 +112,18 @@ class Sweep {
     const Range indices{static_cast<std::int32_t>(first),
                         static_cast<std::int32_t>(std::min(first + kStripRows, call_.problem.queries) - 1)};
     std::int32_t* const q_pos = panel.q_pos + slot * kStripRows;
+    Range positions{INT32_MAX, INT32_MIN};
     for (int lane = 0; lane < kStripRows; ++lane) {
       const std::int32_t index = indices.min + std::min(lane, indices.max - indices.min);
       panel.q_index[slot * kStripRows + lane] = index;
       q_pos[lane] = call_.query_site(head_.batch, head, index).q_pos;
+      positions = {smaller(positions.min, q_pos[lane]), larger(positions.max, q_pos[lane])};
     }
-    const auto [least, most] = std::minmax_element(q_pos, q_pos + kStripRows);
-    panel.bounds[slot] = {head_.batch, head, head_.kv_head, {*least, *most}, {}, indices, {}};
+    panel.bounds[slot] = {head_.batch, head, head_.kv_head, positions, {}, indices, {}};
   }
 
   /// Widens, rotates and scales the block's queries into the layout's order.
-  void pack() {
+  [[gnu::noinline]] void pack() {
     std::fill_n(queries_, std::int64_t{panels_} * kRows * width_, 0.0F);
     const auto scale = static_cast<float>(call_.scale);
     for (int panel = 0; panel < panels_; ++panel) {

@@ -10,8 +10,9 @@
 #if defined(_OPENMP)
 #include <omp.h>
 #else
-#include <thread>
-#include <vector>
+// In place of <thread>, which is slow to compile.
+#include <pthread.h>
+#include <unistd.h>
 #endif
 
 #include "attn/cpu/build.hpp"
@@ -29,7 +30,7 @@ inline int hardware_threads() {
 #if defined(_OPENMP)
   return omp_get_max_threads();
 #else
-  static const int count = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  static const int count = std::max(1, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
   return count;
 #endif
 }
@@ -39,15 +40,22 @@ inline void run_on_threads(int count, const std::function<void(int)>& job) {
 #pragma omp parallel num_threads(count)
   job(omp_get_thread_num());
 #else
-  std::vector<std::thread> threads;
-  threads.reserve(static_cast<std::size_t>(count));
-  try {
-    for (int worker = 1; worker < count; ++worker) threads.emplace_back(std::cref(job), worker);
-  } catch (const std::exception&) {
-    // Workers share one queue, so those that did start finish the work.
-  }
-  job(0);
-  for (std::thread& thread : threads) thread.join();
+  // Each level of the recursion holds one thread.
+  if (count == 1) return job(0);
+  struct Worker {
+    const std::function<void(int)>& job;
+    int index;
+  } last{job, count - 1};
+  const auto work = [](void* given) noexcept -> void* {
+    const Worker& worker = *static_cast<const Worker*>(given);
+    worker.job(worker.index);
+    return nullptr;
+  };
+  pthread_t thread{};
+  // Workers share one queue, so if this one does not start, the others finish the work.
+  const bool has_started = pthread_create(&thread, nullptr, work, &last) == 0;
+  run_on_threads(count - 1, job);
+  if (has_started) pthread_join(thread, nullptr);
 #endif
 }
 

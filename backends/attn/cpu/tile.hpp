@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "attn/core/macros.hpp"
 #include "attn/core/rotate.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/core/source.hpp"
@@ -28,6 +29,60 @@ void copy_key(const C& call, Head head, std::int32_t index, float* to) {
   if constexpr (!std::same_as<decltype(call.rotation), NoRotation>) {
     if (call.rotate_keys) rotate_row(call.rotation, call.rotary_key(head, index), to);
   }
+}
+
+/// Room for copies of a tile's rows.
+struct Copies {
+  float* first;
+  int stride;
+  int dim;
+  int padded;  ///< the channels from `dim` to here are zeros
+
+  template <class Copy>
+  ATTN_DETAIL_INLINE void fill(Range indices, const float** rows, const Copy& copy) const {
+    float* to = first;
+    for (std::int32_t index = indices.min; index <= indices.max; ++index, to += stride) {
+      copy(index, to);
+      std::fill(to + dim, to + padded, 0.0F);
+      *rows++ = to;
+    }
+  }
+};
+
+// These four stay out of line, so that they compile once for all layouts.
+
+template <class Source>
+[[gnu::noinline]] void list_sites(const Source& source, Head head, Range indices, int padded, TileSites& to) {
+  for (int i = 0; i < padded; ++i) {
+    const std::int32_t index = indices.min + std::min(i, indices.max - indices.min);
+    to.k_index[i] = index;
+    to.k_pos[i] = source.position(head, index);
+  }
+}
+
+template <class C>
+[[gnu::noinline]] void copy_keys(const C& call, Head head, Range indices, Copies to, const float** rows) {
+  to.fill(indices, rows, [&](std::int32_t index, float* row) { copy_key(call, head, index, row); });
+}
+
+template <class Source>
+[[gnu::noinline]] void copy_values(const Source& source, Head head, Range indices, Copies to,
+                                   const float** rows) {
+  to.fill(indices, rows, [&](std::int32_t index, float* row) {
+    Side<Source, false>::copy(source, head, index, to.dim, row);
+  });
+}
+
+/// With zeros in place of infinities and NaNs.
+template <class Source>
+[[gnu::cold, gnu::noinline]] void copy_finite_values(const Source& source, Head head, Range indices,
+                                                     Copies to, const float** rows) {
+  to.fill(indices, rows, [&](std::int32_t index, float* row) {
+    for (int c = 0; c < to.dim; ++c) {
+      const float value = source.value(head, index, c);
+      row[c] = std::isfinite(value) ? value : 0;
+    }
+  });
 }
 
 /// One tile of keys and values. Each part is fetched on first use, so a tile that the mask hides is never
@@ -53,7 +108,7 @@ class RowTile {
     head_ = head;
     indices_ = indices;
     positions_ = position_range(call_.source, head, indices);
-    lists_.move_to(head, indices);
+    if constexpr (Layout::kLooksAhead) lists_.move_to(head, indices);
     is_looking_ = has_sites_ = has_keys_ = has_values_ = is_checked_ = has_finite_ = false;
   }
 
@@ -62,22 +117,20 @@ class RowTile {
   int count() const { return indices_.max - indices_.min + 1; }
 
   const TileSites& sites() {
-    if (std::exchange(has_sites_, true)) return sites_;
-    for (int i = 0; i < Layout::padded(count()); ++i) {
-      sites_.k_index[i] = index(i);
-      sites_.k_pos[i] = call_.source.position(head_, index(i));
-    }
+    if (!std::exchange(has_sites_, true))
+      list_sites(call_.source, head_, indices_, Layout::padded(count()), sites_);
     return sites_;
   }
 
   const Rows<T>& keys() {
     if (std::exchange(has_keys_, true)) return keys_;
-    if (rotated_ != nullptr) {
+    if (!Layout::kLooksAhead && rotated_ != nullptr) {
       const std::int64_t first =
           (call_.local(head_.batch) * call_.problem.kv_heads + head_.kv_head) * call_.problem.keys;
       for (int i = 0; i < count(); ++i) keys_.floats[i] = rotated_ + (first + index(i)) * dim_;
     } else if (call_.rotate_keys || !point_at<Keys>(dim_, keys_)) {
-      copy_rows(dim_, key_copies_, keys_, [&](int i, float* to) { copy_key(call_, head_, index(i), to); });
+      copy_keys(call_, head_, indices_, copies(key_copies_, dim_), keys_.floats);
+      use_copies(keys_);
     }
     return keys_;
   }
@@ -85,8 +138,8 @@ class RowTile {
   const Rows<T>& values() {
     if (std::exchange(has_values_, true)) return values_;
     if (Layout::kCopiesValues || !point_at<Values>(value_dim_, values_)) {
-      copy_rows(value_dim_, value_copies_, values_,
-                [&](int i, float* to) { Values::copy(call_.source, head_, index(i), value_dim_, to); });
+      copy_values(call_.source, head_, indices_, copies(value_copies_, value_dim_), values_.floats);
+      use_copies(values_);
     }
     return values_;
   }
@@ -101,9 +154,8 @@ class RowTile {
   /// The values with zeros in place of infinities and NaNs, which a weight of 0 would not cancel.
   const Rows<T>& finite_values() {
     if (std::exchange(has_finite_, true)) return finite_;
-    copy_rows(value_dim_, finite_copies_, finite_, [&](int i, float* to) {
-      for (int c = 0; c < value_dim_; ++c) to[c] = std::isfinite(value(i, c)) ? value(i, c) : 0;
-    });
+    copy_finite_values(call_.source, head_, indices_, copies(finite_copies_, value_dim_), finite_.floats);
+    use_copies(finite_);
     return finite_;
   }
 
@@ -152,7 +204,7 @@ class RowTile {
   bool point_at(int dim, Rows<T>& rows) {
     if (!Layout::template reads_in_place<T>(dim)) return false;
     rows.are_halves = !std::same_as<T, float>;
-    if (lists_.has_own()) {
+    if (Layout::kLooksAhead && lists_.has_own()) {
       const Lookahead::Row* const listed = lists_.own();
       for (int i = 0, end = count(); i < end; ++i)
         rows.point(i, static_cast<const T*>(std::same_as<From, Keys> ? listed[i].key : listed[i].value));
@@ -164,14 +216,12 @@ class RowTile {
     return true;
   }
 
-  template <class Copy>
-  void copy_rows(int dim, float* to, Rows<T>& rows, const Copy& copy) const {
+  static Copies copies(float* room, int dim) {
+    return {room, Layout::copy_stride(dim), dim, Layout::padded(dim)};
+  }
+
+  void use_copies(Rows<T>& rows) const {
     rows.are_halves = false;
-    for (int i = 0; i < count(); ++i, to += Layout::copy_stride(dim)) {
-      copy(i, to);
-      std::fill(to + dim, to + Layout::padded(dim), 0.0F);
-      rows.floats[i] = to;
-    }
     rows.repeat_last(count(), Layout::padded_keys(count()));
   }
 
