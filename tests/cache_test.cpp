@@ -120,7 +120,12 @@ TEST_CASE("a ring of 4 after positions 0 to 9 holds 8, 9, 6, 7, however they cam
     CHECK(ring.bytes().reserved == 0);
     CHECK(slots_of(with_sinks, 5) == std::vector<float>{0, 1, 8, 9, 7});
   }
-  check_error_line<ArgumentError>([] { attn::make_cache<float>(Ring{}); }, {"window is 0", "1 or more"});
+  check_error_line<ArgumentError>([] { attn::make_cache<float>(Ring{}); }, {"window is 0; expected 1 to"});
+  check_error_line<ArgumentError>(
+      [] {
+        attn::make_cache<float>(Ring{4, -1});
+      },
+      {"sinks is -1; expected 0 to"});
 }
 
 TEST_CASE("chunks and single tokens on a ring match one pass under the window's mask") {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "attn/cache/checks.hpp"
 #include "attn/cache/copy_tokens.hpp"
 #include "attn/cache/counts.hpp"
 #include "attn/cache/journal.hpp"
@@ -196,11 +197,8 @@ struct Ring {
   template <class E, class Space>
   detail::RingRows<E, Space> rows() const {
     constexpr std::int64_t kMost = detail::kPositionLimit / 4;
-    if (window < 1 || sinks < 0 || window > kMost || sinks > kMost) {
-      detail::fail<ArgumentError>("cache::Ring: window is ", window, " and sinks is ", sinks,
-                                  "; expected a window of 1 or more and sinks of 0 or more, each at most ",
-                                  kMost);
-    }
+    detail::check_within("cache::Ring", "window", window, 1, kMost);
+    detail::check_within("cache::Ring", "sinks", sinks, 0, kMost);
     return detail::RingRows<E, Space>({window, sinks});
   }
 };
