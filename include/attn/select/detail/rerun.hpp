@@ -11,6 +11,7 @@
 #include "attn/ops/attend.hpp"
 #include "attn/ops/key_mass.hpp"
 #include "attn/select/budget.hpp"
+#include "attn/select/detail/reindexed.hpp"
 #include "attn/select/detail/row_product.hpp"
 #include "attn/select/evidence.hpp"
 
@@ -19,8 +20,7 @@
 
 namespace attn::detail {
 
-/// Finds out whether a policy treats a query otherwise under its new `q_index`. For policies that never read
-/// it, the compiler drops the loop.
+/// Finds out whether a policy treats a query otherwise under its new `q_index`. It asks about every site.
 template <class C>
 struct FindRenumbering {
   C call;
@@ -97,8 +97,10 @@ void gather_recent_mass(const B& backend, const S& spec, EvidenceParts<T, Space>
   const auto result = attend_new<Result<T, Space>>(backend, call, {});
   parts.recent_mass = unfilled<Real<T>>(backend, mass_shape(call.problem));
   run_key_mass(backend, call, result.lse, parts.recent_mass.view(), {});
-  refuse_renumbering(backend, tables, call, parts.query_indices, call.problem.queries,
-                     parts.recent_mass.view());
+  if constexpr (!kIgnoresIndices<S>) {
+    refuse_renumbering(backend, tables, call, parts.query_indices, call.problem.queries,
+                       parts.recent_mass.view());
+  }
   parts.tables.recent_mass = parts.recent_mass.view();
 }
 
@@ -198,7 +200,9 @@ void gather_distant_mass(const B& backend, const S& spec, CacheSource<T, Space> 
   backend.for_each(sum.size(), kDistantBlock / 2 * whole.group() * p.dim,
                    AddDistantEdge<std::remove_const_t<decltype(whole)>>{whole, parts.tables.queries,
                                                                         lse.view(), distance, sum.view()});
-  refuse_renumbering(backend, tables, whole, parts.query_indices, kDistantBlock, sum.view());
+  if constexpr (!kIgnoresIndices<S>) {
+    refuse_renumbering(backend, tables, whole, parts.query_indices, kDistantBlock, sum.view());
+  }
   parts.distant_mass = std::move(sum);
   parts.tables.distant_mass = parts.distant_mass.view();
 }
