@@ -241,11 +241,15 @@ class KvCache {
     return now_.records;
   }
 
-  /// Throws unless the first tokens are held as they would be had no others followed.
-  void check_rewindable(const char* operation) const {
+  /// What the cache recorded when it held its first `tokens` tokens.
+  Needs needs_at(std::int64_t /*tokens*/) const { return needs(); }
+
+  /// Throws unless the first tokens are held as they would be had no others followed. `then` is `needs_at`
+  /// them.
+  void check_rewindable(const char* operation, const Needs& then) const {
     const char* fault = nullptr;
-    if (needs().mass) fault = "records mass, to which later tokens have added";
-    if (needs().query_moments) fault = "records query moments, to which later tokens have added";
+    if (then.mass) fault = "records mass, to which later tokens have added";
+    if (then.query_moments) fault = "records query moments, to which later tokens have added";
     if (now_.follows_length) fault = "was filled under a rotation that follows the text's length";
     if (was_evicted()) fault = "has evicted";
     if (fault != nullptr) {
@@ -255,7 +259,7 @@ class KvCache {
   }
 
   /// Forgets all but the first tokens, once `check_rewindable` has passed.
-  void rewind(std::int64_t tokens) { now_ = now_.prefix(tokens); }
+  void rewind(std::int64_t tokens, const Needs& then) { now_ = now_.prefix(tokens, then); }
 
  protected:
   /// The length that `select::Evicting` took for the prompt's, or 0. It lives here so that a transaction

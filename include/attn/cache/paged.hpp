@@ -129,9 +129,10 @@ Cache fork(const Cache& cache, std::int64_t tokens) {
       "attn: only an unquantised paged cache can be forked at a prefix");
   detail::check_within("fork", "tokens", tokens, 0, cache.size());
   if (tokens == cache.size() && !cache.was_evicted()) return cache;
-  cache.check_rewindable("fork");
+  const Needs then = cache.needs_at(tokens);
+  cache.check_rewindable("fork", then);
   Cache copy = cache;
-  copy.rewind(tokens);
+  copy.rewind(tokens, then);
   return copy;
 }
 

@@ -39,7 +39,7 @@ class PrefixIndex {
     for (const Cache& cache : caches) {
       check_holds(cache, std::ssize(ids));
       if (entry.step <= std::ssize(ids)) entry.step = std::lcm(entry.step, cache.rows().page_size());
-      entry.unshared = detail::larger(entry.unshared, cache.needs().queries);
+      entry.unshared = detail::larger(entry.unshared, cache.needs_at(0).queries);
     }
     const Ids text = ids.first(static_cast<std::size_t>(std::ssize(ids) / entry.step * entry.step));
     if (text.empty()) return;
@@ -105,7 +105,7 @@ class PrefixIndex {
   };
 
   static void check_holds(const Cache& cache, std::int64_t tokens) {
-    cache.check_rewindable("PrefixIndex");
+    cache.check_rewindable("PrefixIndex", cache.needs_at(0));
     if (cache.counts().batch() != 1 || cache.size() != tokens) {
       detail::fail<ArgumentError>("PrefixIndex: a cache holds ", cache.counts().batch(), " sequences of ",
                                   cache.size(), " tokens; expected one sequence of the ", tokens, " ids");

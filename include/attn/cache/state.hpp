@@ -166,15 +166,18 @@ struct CacheState : CacheFacts {
     if (has_shape) refill(backend, copy_keys(backend, other.source()), other.own_values(backend));
   }
 
-  /// Paged rows as they were after their first tokens, with no records.
-  CacheState prefix(std::int64_t tokens) const {
+  /// Paged rows as they were after their first tokens, with empty records of `needs`.
+  CacheState prefix(std::int64_t tokens, const Needs& needs) const {
     const auto backend = rows.backend();
-    CacheState start(empty, records.needs());
+    CacheState start(empty, needs);
     static_cast<CacheFacts&>(start) = *this;
     start.rows = rows.prefix(tokens);
     start.timeline.shift(backend, static_cast<std::int32_t>(timeline.first()));
     start.timeline.append(backend, counts().batch(), counts().kv_heads(), tokens);
     start.records.append(backend, start.counts().plus(-tokens), tokens);
+    // A schedule may have come due and found nothing to drop. That stands only if it was within these tokens.
+    if (records.last_eviction() <= tokens) start.records.note_eviction(records.last_eviction());
+    if (settled_prompt > tokens) start.settled_prompt = 0;
     return start;
   }
 

@@ -68,6 +68,15 @@ class Evicting : public Cache {
     change.commit();
   }
 
+  /// For `fork`: `When::Once` stops the scorer's records at the prompt's end, and an earlier prefix needs
+  /// them.
+  Needs needs_at(std::int64_t tokens) const {
+    if (schedule_.when != When::Once || tokens >= this->records().last_eviction()) return this->needs();
+    Needs earlier = this->needs() | needs_of(scorer_);
+    earlier.within_cache = this->needs().within_cache;  // it says how the keys are stored
+    return earlier;
+  }
+
  private:
   Cache& storage() { return *this; }
 
