@@ -47,7 +47,6 @@ list(FILTER sources EXCLUDE REGEX "/kernel_test")
 list(FILTER sources EXCLUDE REGEX "/cache_property_test")
 attn_add_test_program(attn-tests SOURCES ${sources} LIBRARIES attn-test-main)
 target_compile_options(attn-tests PRIVATE ${unoptimised})
-set_target_properties(attn-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10) # to share templates
 add_test(NAME library COMMAND attn-tests --test-suite-exclude=properties)
 attn_set_test_cost(20 kernels library)
 
@@ -60,6 +59,12 @@ if(TARGET rapidcheck)
 else()
   attn_add_skipped_test(properties RapidCheck)
 endif()
+
+# Two even batches: the files of one share their templates, and the two compile side by side.
+get_target_property(sources attn-tests SOURCES)
+list(LENGTH sources count)
+math(EXPR half "(${count} + 1) / 2")
+set_target_properties(attn-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${half})
 
 file(GLOB sources CONFIGURE_DEPENDS lab/*_test.cpp)
 if(ATTN_BUILD_LAB AND sources)

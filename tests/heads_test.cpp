@@ -1,70 +1,22 @@
-// The head variants, cross-attention and moving a cache. The lab's tests check MLA and cross-attention
-// against transformers and PyTorch.
+// The head variants and cross-attention. The lab's tests check MLA and cross-attention against transformers
+// and PyTorch.
 #include <doctest/doctest.h>
 
 #include <cmath>
 #include <cstdint>
-#include <vector>
 
 #include "attn/attn.hpp"
 #include "support/error_line.hpp"
+#include "support/head_variants.hpp"
 #include "support/random_layers.hpp"
 #include "support/tensors.hpp"
 
-namespace heads_test {
-
-namespace position = attn::position;
-namespace sel = attn::select;
-using attn::ArgumentError;
-using attn::ShapeError;
-using attn::Tensor;
-using attn::cache::Dense;
-using attn::heads::Gqa;
-using attn::heads::Mla;
-using attn::heads::MlaForm;
-using attn::heads::SharedKv;
-using position::Rope;
-
-constexpr attn::Reference kExact;
-constexpr double kFloatRounding = 4e-6;
-constexpr double kDoubleRounding = 1e-12;
-
-auto causal(const Rope& rope = Rope{{.dim = 8}}) {
-  return attn::spec().position(rope).mask(attn::mask::Causal{});
-}
-
-/// It has both an attention factor and a correction to MLA's scale.
-Rope yarn() {
-  return {{.dim = 8, .base = 100, .interleaved = true},
-          position::Yarn{.factor = 4, .trained_length = 32, .mscale = 1.5, .mscale_all_dim = 0.5}};
-}
-
-Rope dynamic() { return {{.dim = 6, .base = 100}, position::DynamicNtk{.factor = 4, .trained_length = 8}}; }
-
-template <class T = double>
-Tensor<T> tokens(std::int64_t count, std::uint32_t seed = 7) {
-  return noise<T>({2, count, kRandomLayerWidth}, seed);
-}
+namespace heads_test::variants {
 
 Tensor<double> identity(std::int64_t size) {
   Tensor<double> matrix({size, size});
   for (std::int64_t i = 0; i < size; ++i) matrix(i, i) = 1;
   return matrix;
-}
-
-Gqa unequal_dims() { return Gqa{{.heads = 4, .kv_heads = 2, .dim = 16, .value_dim = 5}}; }
-
-template <class Check>
-void for_each_variant(const Check& check) {
-  check(unequal_dims());
-  for (const bool rotated_values : {false, true}) {
-    CAPTURE(rotated_values);
-    check(small_shared_kv(rotated_values));
-  }
-  for (const MlaForm form : {MlaForm::Cheaper, MlaForm::Absorbed, MlaForm::Expanded}) {
-    CAPTURE(form);
-    check(small_mla(form));
-  }
 }
 
 TEST_CASE("each variant's prefill, decode and further chunks match one pass of the reference in double") {
@@ -270,67 +222,6 @@ TEST_CASE("cross-attention to a sequence's own cache, from any position, is its 
   });
 }
 
-TEST_CASE("a moved key is encoded as if it had been appended there, with the attention factor once") {
-  const auto spec = causal(Rope{{.dim = 2}, position::Yarn{.factor = 4, .trained_length = 32768}});
-  const auto k = tensor({1, 1, 1, 2}, {1, 0});
-  attn::DenseCache<float> cache;
-  cache.move_to(attn::Cpu{}, spec, 5);
-  cache.append(attn::Cpu{}, spec, k, k);
-  CHECK(max_gap(cache.keys(), {0.322986, -1.091859}) < 1e-6);
-  cache.move_to(attn::Cpu{}, spec, 2);
-  CHECK(max_gap(cache.keys(), {-0.473837, 1.035353}) < 1e-6);
-  CHECK(same_bits(cache.values(), k));
-  CHECK(elements(cache.positions()) == std::vector<std::int32_t>{2});
-  CHECK(cache.first_position() == 2);
-  CHECK(cache.seen() == 3);
-}
-
-TEST_CASE("an evicted cache that is moved goes on as before, since RoPE sees only distances") {
-  for_each_variant([](const auto& heads) {
-    const auto layer = random_layer<double>(kExact, heads, causal(yarn()));
-    auto cache = layer.cache(Dense{}, sel::H2O{}, sel::Count{8}, {.when = sel::When::Always});
-    layer(tokens(20), cache);
-    auto moved = cache;
-    moved.move_to(kExact, layer.spec(), 1000);
-    CHECK(max_gap(moved.keys(), cache.keys()) > 1);
-    CHECK(max_gap(layer(tokens(3, 8), moved), layer(tokens(3, 8), cache)) < kDoubleRounding);
-    std::vector<std::int32_t> expected = elements(cache.positions());
-    for (std::int32_t& at : expected) at += 1000;
-    CHECK(elements(moved.positions()) == expected);
-  });
-}
-
-TEST_CASE("moving a cache of unrotated keys changes only their positions") {
-  const auto layer = random_layer<double>(kExact, unequal_dims(), causal(dynamic()));
-  auto moved = layer.cache_of(tokens(6));
-  moved.move_to(kExact, layer.spec(), 50);
-  CHECK(same_bits(moved.keys(), layer.cache_of(tokens(6)).keys()));
-  auto there = layer.cache();
-  there.move_to(kExact, layer.spec(), 50);
-  layer(tokens(6), there);
-  CHECK(same_bits(layer(tokens(1, 8), moved), layer(tokens(1, 8), there)));
-  CHECK(moved.bytes().reserved == there.bytes().reserved);
-}
-
-TEST_CASE("a move that is refused or taken back leaves the cache as it was") {
-  const auto layer = random_layer<double>(kExact, small_mla(), causal());
-  auto cache = layer.cache_of(tokens(6));
-  const auto before = cache;
-  check_error_line<ArgumentError>([&] { cache.move_to(kExact, layer.spec(), -1); },
-                                  {"move_to: position is -1"});
-  check_error_line<ArgumentError>([&] { cache.move_to(kExact, layer.spec(), INT32_MAX - 5); }, {"6 tokens"});
-  check_error_line<ArgumentError>([&] { cache.move_to(kExact, causal(yarn()), 3); }, {"move_to", "another"});
-  {
-    const auto undone = cache.transaction();
-    cache.move_to(kExact, layer.spec(), 9);
-    layer(tokens(2), cache);
-  }
-  CHECK(same_bits(cache.keys(), before.keys()));
-  CHECK(same_bits(cache.positions(), before.positions()));
-  CHECK(cache.seen() == 6);
-  CHECK(cache.first_position() == 0);
-}
-
 TEST_CASE("a call that fails after appending takes its tokens back, in each variant") {
   for_each_variant([](const auto& heads) {
     const auto layer = random_layer<double>(kExact, heads, causal());
@@ -420,4 +311,4 @@ TEST_CASE("a cache of other heads, and other sequences that do not fit, are name
                                {"dim is 29", "28"});
 }
 
-}  // namespace heads_test
+}  // namespace heads_test::variants

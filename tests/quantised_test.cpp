@@ -1,33 +1,18 @@
-// The INT8 and INT4 caches, against a plain model of their formulas and the fp64 reference.
+// What the INT8 and INT4 caches store, against a plain model of their formulas.
 #include <doctest/doctest.h>
 
 #include <cmath>
-#include <concepts>
 #include <cstdint>
 #include <random>
 #include <vector>
 
 #include "attn/attn.hpp"
-#include "conformance/tolerance.hpp"
+#include "support/quantised_caches.hpp"
 #include "support/quantised_model.hpp"
 #include "support/random_layers.hpp"
 #include "support/tensors.hpp"
 
-namespace quantised_test {
-
-using attn::Tensor;
-using attn::cache::Dense;
-using attn::cache::Int4;
-using attn::cache::Int8;
-using attn::cache::Paged;
-using attn::cache::Quantised;
-
-constexpr attn::Reference kReference;
-const attn::Cpu cpu{.threads = 1};
-
-auto rotary(std::int64_t dim) {
-  return attn::spec().position(attn::position::Rope{{.dim = dim}}).mask(attn::mask::Causal{});
-}
+namespace quantised_test::storage {
 
 template <class T = float, class Storage>
 auto flushed(const Storage& storage, const Tensor<T>& k, const Tensor<T>& v) {
@@ -38,125 +23,6 @@ auto flushed(const Storage& storage, const Tensor<T>& k, const Tensor<T>& v) {
 }
 
 std::vector<int> bytes_at(const std::uint8_t* first, int count) { return {first, first + count}; }
-
-/// Each head keeps its own share of its tokens, around `share`.
-template <class Cache>
-attn::Selection<attn::Host> random_selection(const Cache& cache, double share, std::mt19937& random) {
-  const attn::SourceShape held = cache.source().shape();
-  attn::Selection<attn::Host> selection{Tensor<std::int32_t>({held.batch, held.kv_heads, held.keys}),
-                                        Tensor<std::int32_t>({held.batch, held.kv_heads})};
-  for (std::int64_t batch = 0; batch < held.batch; ++batch) {
-    for (std::int64_t head = 0; head < held.kv_heads; ++head) {
-      std::bernoulli_distribution keeps(share / static_cast<double>(head + 1));
-      for (std::int32_t index = 0; index < cache.count(batch, head); ++index) {
-        if (keeps(random)) selection.indices(batch, head, selection.counts(batch, head)++) = index;
-      }
-    }
-  }
-  return selection;
-}
-
-/// What a source reads back, before any rounding to its element type.
-template <class Source>
-Tensor<double> read_back(const Source& source, bool values) {
-  const attn::SourceShape held = source.shape();
-  Tensor<double> all({held.batch, held.kv_heads, held.keys, values ? held.value_dim : held.dim});
-  for (std::int64_t row = 0; row < held.batch * held.kv_heads * held.keys; ++row) {
-    const auto [batch, head, token] = attn::detail::place_of(row, held.kv_heads, held.keys);
-    for (std::int32_t c = 0; token < source.count({batch, head}) && c < all.extent(3); ++c) {
-      all.data()[row * all.extent(3) + c] =
-          values ? source.value({batch, head}, token, c) : source.key({batch, head}, token, c);
-    }
-  }
-  return all;
-}
-
-/// Holds `Cpu` to the accuracy rule, against the reference in double on what the source reads back.
-template <class Source>
-void check_attention(const Source& source, std::int64_t rotated, std::int64_t group, std::int64_t queries) {
-  using T = typename Source::Value;
-  INFO(group << " heads a group, " << queries << " queries");
-  const attn::SourceShape held = source.shape();
-  const auto spec = rotary(rotated);
-  const auto q = noise<T>({held.batch, held.kv_heads * group, queries, held.dim}, 9);
-  Expected expected{widened(q), read_back(source, false)};
-  Tensor<double> v = read_back(source, true);
-  const auto exact = attn::detail::source_over_copies<double, attn::Host>(source, expected.k, v);
-  expected.exact = attn::attend(kReference, spec, expected.q, exact);
-  expected.mass = attn::key_mass(kReference, spec, expected.q, exact, expected.exact.lse);
-  for (double& x : v) x = std::fabs(x);
-  expected.spread = attn::attend(kReference, spec, expected.q, exact).out;
-
-  const auto result = attn::attend(cpu, spec, q, source);
-  expected.check(
-      subject::Outcome<T>{result.out, result.lse, attn::key_mass(cpu, spec, q, source, result.lse)});
-}
-
-struct Trial {
-  std::int64_t bits;
-  std::int64_t group;
-  std::int64_t recent;
-  std::int64_t dim;
-  std::int64_t value_dim;
-  bool values_in_keys = false;
-  bool is_unrotated = false;
-};
-
-constexpr Trial kTrials[] = {{8, 32, 32, 64, 64},      {4, 32, 32, 64, 96},
-                             {8, 16, 5, 48, 80},       {4, 64, 0, 32, 80},
-                             {8, 7, 3, 20, 18},        {4, 5, 9, 19, 17},
-                             {8, 32, 8, 48, 32, true}, {4, 8, 8, 48, 32, true},
-                             {4, 8, 8, 24, 19, true},  {8, 32, 32, 32, 32, false, true},
-                             {4, 1, 0, 16, 16}};
-
-constexpr std::int64_t kRotated = 8;
-
-/// A cache and its model, which take each step together.
-template <class T, class Storage>
-struct Pair {
-  Trial trial;
-  std::int64_t batch = 2;
-  decltype(attn::make_cache<T>(Quantised<Storage>{})) cache;
-  QuantisedModel model{trial.bits, trial.group, trial.recent};
-
-  Pair(const Trial& settings, const Storage& storage)
-      : trial(settings),
-        cache(attn::make_cache<T>(Quantised<Storage>{trial.bits, trial.group, trial.recent, storage},
-                                  {.within_cache = trial.is_unrotated})) {}
-
-  void append(std::int64_t tokens, std::uint32_t seed) {
-    const auto k = noise<T>({batch, 2, tokens, trial.dim}, seed);
-    const auto v = noise<T>({batch, 2, tokens, trial.value_dim}, seed + 1000);
-    const auto stored =
-        trial.is_unrotated ? k : attn::encode(cpu, attn::position::Rope{{.dim = kRotated}}, k, cache.seen());
-    model.append(attn::cast<float>(cpu, stored),
-                 trial.values_in_keys ? Tensor<float>() : attn::cast<float>(cpu, v));
-    if (trial.values_in_keys) {
-      cache.append(cpu, rotary(kRotated), k, attn::ValuesInKeys{trial.value_dim});
-    } else {
-      cache.append(cpu, rotary(kRotated), k, v);
-    }
-  }
-
-  void flush() {
-    cache.flush(cpu);
-    model.flush();
-  }
-
-  void evict(double share, std::mt19937& random) {
-    const auto selection = random_selection(cache, share, random);
-    cache.keep(cpu, selection);
-    model.keep(selection);
-  }
-
-  void check_contents() const {
-    // A compiler may fuse either side's product and sum.
-    CHECK(max_gap(read_back(cache.source(), false), model.keys()) < 1e-6);
-    CHECK(max_gap(read_back(cache.source(), true), model.values(trial.value_dim, trial.values_in_keys)) <
-          1e-6);
-    CHECK(cache.bytes().payload == model.payload(sizeof(T)));
-  }
-};
 
 template <class T, class Storage>
 void check_random_steps(const Trial& trial, const Storage& storage) {
@@ -172,20 +38,6 @@ void check_random_steps(const Trial& trial, const Storage& storage) {
     if (seed == 5) pair.cache.shrink_to_fit(cpu);
     pair.check_contents();
   }
-}
-
-template <class T, class Storage>
-void check_attention_through_eviction(const Trial& trial, const Storage& storage) {
-  INFO("INT" << trial.bits << ", group " << trial.group << ", dim " << trial.dim);
-  std::mt19937 random(2);
-  Pair<T, Storage> pair(trial, storage);
-  pair.batch = std::same_as<Storage, Paged> ? 2 : 1;
-  pair.append(trial.recent + 230, 1);
-  pair.flush();
-  check_attention(pair.cache.source(), kRotated, 4, 1);
-  pair.evict(0.9, random);
-  pair.append(1, 2);
-  check_attention(pair.cache.source(), kRotated, 1 + trial.value_dim % 7, 1);
 }
 
 TEST_CASE("-1, -0.25, 0.65 and 2 have codes 0, 4, 8, 15 in INT4 and 0, 64, 140, 255 in INT8") {
@@ -237,70 +89,6 @@ TEST_CASE("quantised caches follow the plain model through appends and ragged ev
   check_random_steps<attn::f16>(kTrials[5], Dense{});
 }
 
-TEST_CASE("decoding from codes obeys the accuracy rule") {
-  for (const Trial& trial : kTrials) check_attention_through_eviction<float>(trial, Dense{});
-  check_attention_through_eviction<float>(kTrials[0], Paged{});
-  for (const Trial& trial : {kTrials[0], kTrials[1], kTrials[2], kTrials[3]})
-    check_attention_through_eviction<attn::bf16>(trial, Dense{});
-}
-
-TEST_CASE("bf16 decoding obeys the accuracy rule with a dominant key, repeated values, or tiny ones") {
-  using attn::bf16;
-  const attn::Shape shape{1, 1, 192, 32};
-  const auto q = noise<bf16>({1, 1, 1, 32}, 9);
-  for (const float size : {1.0F, 1.03F, 1e-35F}) {
-    // The first key outweighs each of the others about 2^16 times, so their weights all round one way.
-    Tensor<bf16> k(shape);
-    double squares = 0;
-    for (int c = 2; c < 32; ++c) squares += std::pow(static_cast<float>(q(0, 0, 0, c)), 2);
-    for (int c = 2; c < 32; ++c)
-      k(0, 0, 0, c) = bf16(static_cast<float>(q(0, 0, 0, c)) * static_cast<float>(62.9 / squares));
-    auto v = noise<bf16>(shape, 2, size);
-    v(0, 0, 0, 5) = bf16(-33 * size);
-    v(0, 0, 1, 5) = bf16(32 * size);
-    for (std::int64_t i = 64; i < v.size(); ++i) v.data()[i] = v.data()[i - 32];
-    for (const std::int64_t bits : {8, 4}) {
-      auto cache = attn::make_cache<bf16>(Quantised<>{.bits = bits, .recent = 0});
-      cache.append(cpu, rotary(2), k, v);
-      cache.flush(cpu);
-      check_attention(cache.source(), 2, 1, 1);
-    }
-  }
-}
-
-TEST_CASE("long decoding from paged codes has the bits of dense ones, at any thread count") {
-  const auto k = noise<attn::bf16>({1, 1, 2100, 64}, 1);
-  const auto q = noise<attn::bf16>({1, 6, 1, 64}, 2);
-  const auto decode = [&](const auto& storage, int threads) {
-    auto cache = attn::make_cache<attn::bf16>(storage);
-    cache.append(cpu, rotary(8), k, k);
-    cache.flush(cpu);
-    return attn::attend(attn::Cpu{.threads = threads}, rotary(8), q, cache).out;
-  };
-  CHECK(same_bits(decode(Int8{}, 1), decode(Int8{}.over(Paged{.page_size = 7}), 3)));
-}
-
-TEST_CASE("a chunk of queries, and a subset of the tokens, read codes too") {
-  for (const Trial& trial : {kTrials[0], kTrials[5], kTrials[7]}) {
-    Pair<float, Dense> pair(trial, {});
-    pair.batch = 1;
-    pair.append(trial.recent + 130, 1);
-    pair.flush();
-    check_attention(pair.cache.source(), kRotated, 1, 16);
-
-    std::mt19937 random(3);
-    const auto picked = random_selection(pair.cache, 0.9, random);
-    auto kept = pair.cache;
-    kept.keep(cpu, picked);
-    auto subset = pair.cache.source();
-    static_cast<attn::detail::HeldTokens<attn::Host>&>(subset) = kept.held();
-    subset.picks = picked.indices.view();
-    CHECK(same_bits(read_back(subset, false), read_back(kept.source(), false)));
-    CHECK(same_bits(read_back(subset, true), read_back(kept.source(), true)));
-    check_attention(subset, kRotated, 4, 1);
-  }
-}
-
 TEST_CASE("a number that is not finite makes NaN of its group alone") {
   for (const float bad : {kNan, kInf, -kInf, 3e38F}) {
     auto x = filled({1, 1, 4, 4}, 1);
@@ -314,17 +102,6 @@ TEST_CASE("a number that is not finite makes NaN of its group alone") {
       CHECK(std::isnan(values.data()[i]) == (i == 4 || i == 5));
     }
   }
-}
-
-TEST_CASE("a coded NaN in a value reaches only the queries that see it") {
-  const auto k = noise({1, 1, 96, 32}, 1);
-  auto v = noise(k.shape(), 2);
-  v(0, 0, 95, 3) = kNan;
-  auto cache = attn::make_cache<float>(Int8{.recent = 0});
-  cache.append(cpu, rotary(8), k, v);
-  cache.flush(cpu);
-  const auto out = attn::attend(cpu, rotary(8), noise({1, 1, 2, 32}, 3), cache).out;
-  for (int i = 0; i < 64; ++i) CHECK(std::isnan(out.data()[i]) == (i >= 32));
 }
 
 template <class Storage>
@@ -430,4 +207,4 @@ TEST_CASE("a quantised cache refuses settings that mean nothing") {
   CHECK_THROWS_WITH(attn::make_cache<float>(Int4{.recent = -1}), doctest::Contains("recent is -1; expected"));
 }
 
-}  // namespace quantised_test
+}  // namespace quantised_test::storage
