@@ -2,9 +2,9 @@
 
     python tests/scripts/make_blend_fixtures.py
 
-Needs torch and transformers. Chunks come from transformers' own caches, and their keys are turned by the distance
-that they move. Each file holds `ids`, the `sizes` of the chunks, the `recomputed` positions and the question's `logits`
-at the first 320 columns.
+Needs torch and transformers. Chunks come from transformers' own caches, and their keys are turned by the
+distance that they move. Each file holds `ids`, the `sizes` of the chunks, the `recomputed` positions and the
+question's `logits` at the first 320 columns.
 """
 
 from itertools import pairwise
