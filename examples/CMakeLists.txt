@@ -1,16 +1,22 @@
 # Each file here is one program, and a test that it runs. The files of lab/ make up attn-lab.
 
 if(ATTN_BUILD_EXAMPLES)
+  set(tiny_model "${PROJECT_SOURCE_DIR}/tests/fixtures/models/smollm2")
   file(GLOB examples CONFIGURE_DEPENDS *.cpp)
   foreach(source IN LISTS examples)
     cmake_path(GET source STEM name)
-    if(NOT name MATCHES "^own_(position|scorer)$")
+    if(NOT name MATCHES "^(own_position|own_scorer|ask_folder)$")
       attn_add_program(example-${name} SOURCES "${source}")
       add_test(NAME example-${name} COMMAND example-${name})
     elseif(TARGET attn::lab)
       attn_add_program(example-${name} SOURCES "${source}" LIBRARIES attn::lab)
-      add_test(NAME example-${name} COMMAND example-${name}
-               "${PROJECT_SOURCE_DIR}/tests/fixtures/models/smollm2" "${CMAKE_CURRENT_SOURCE_DIR}/sample.txt")
+      if(name STREQUAL "ask_folder")
+        add_test(NAME example-${name} COMMAND "${CMAKE_COMMAND}" -DPROGRAM=$<TARGET_FILE:example-${name}>
+                 "-DMODEL=${tiny_model}" "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${name}"
+                 -P "${PROJECT_SOURCE_DIR}/cmake/check-ask-folder.cmake")
+      else()
+        add_test(NAME example-${name} COMMAND example-${name} "${tiny_model}" "${CMAKE_CURRENT_SOURCE_DIR}/sample.txt")
+      endif()
     endif()
     if(ATTN_QUICK_BUILD AND TARGET example-${name})
       target_compile_options(example-${name} PRIVATE -O0)
