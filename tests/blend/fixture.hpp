@@ -10,6 +10,7 @@
 #include "attn/attn.hpp"
 #include "support/blend_stack.hpp"
 #include "support/error_line.hpp"
+#include "support/head_variants.hpp"
 #include "support/random_layers.hpp"
 #include "support/tensors.hpp"
 
@@ -21,7 +22,7 @@ using attn::ArgumentError;
 using attn::ShapeError;
 using attn::Tensor;
 using attn::heads::Gqa;
-using attn::heads::MlaForm;
+using heads_test::causal;
 using position::Rope;
 using Ints = std::vector<std::int32_t>;
 using Sizes = std::vector<std::int64_t>;
@@ -48,10 +49,6 @@ inline Rope dynamic_ntk() {
   return {{.dim = 8, .base = 100}, position::DynamicNtk{.factor = 4, .trained_length = 20}};
 }
 
-inline auto causal(const Rope& rope = plain_rope()) {
-  return attn::spec().position(rope).mask(attn::mask::Causal{});
-}
-
 inline Gqa grouped(std::int64_t kv_heads = 2) {
   return Gqa{{.heads = 4, .kv_heads = kv_heads, .dim = 16, .value_dim = 5}};
 }
@@ -61,21 +58,14 @@ auto on_cpu(const Rope& rope = plain_rope(), const Heads& heads = grouped()) {
   return BlendStack(random_layer(attn::Cpu{}, heads, causal(rope)));
 }
 
-/// MHA, GQA, MQA, both kinds of K = V, and MLA in each form.
+/// MHA and MQA, and then GQA, both kinds of K = V, and MLA in each form.
 template <class Check>
 void for_each_variant(const Check& check) {
-  for (const std::int64_t kv_heads : {4, 2, 1}) {
+  for (const std::int64_t kv_heads : {4, 1}) {
     CAPTURE(kv_heads);
     check(grouped(kv_heads));
   }
-  for (const bool rotated_values : {false, true}) {
-    CAPTURE(rotated_values);
-    check(small_shared_kv(rotated_values));
-  }
-  for (const MlaForm form : {MlaForm::Cheaper, MlaForm::Absorbed, MlaForm::Expanded}) {
-    CAPTURE(form);
-    check(small_mla(form));
-  }
+  heads_test::for_each_variant(check);
 }
 
 /// The rows of [batch, tokens, width] at `positions`, [batch, some].

@@ -37,7 +37,9 @@ class Blender {
 
   /// Stores the chunks that are missing, for a prompt that will follow `first_position` tokens.
   ChunkCounts prepare(const BlendPrompt& prompt, std::int64_t first_position = 0) const {
-    return gather(prompt, first_position).counts();
+    Gathered all = planned(prompt, first_position);
+    for (std::size_t i = 0; i < all.keys.size(); ++i) fetch(all, i);
+    return all.counts();
   }
 
   /// The same, and returns them all.
@@ -86,7 +88,8 @@ class Blender {
     }
   };
 
-  Gathered gather(const BlendPrompt& prompt, std::int64_t position) const {
+  /// Checks the prompt, and works out the keys alone.
+  Gathered planned(const BlendPrompt& prompt, std::int64_t position) const {
     const std::vector<std::int32_t> ids = prompt.ids();
     Gathered all;
     all.length =
@@ -103,12 +106,22 @@ class Blender {
                    model_.adds_positions() ? position - lead : 0,
                    length};
       key.ids.insert(key.ids.end(), chunk.begin(), chunk.end());
-      const auto found = store_->find(key);
-      all.origins.push_back(!found ? Origin::Computed : found->is_on_disk() ? Origin::Disk : Origin::Memory);
-      all.chunks.push_back(found ? *found : compute(key, all.length));
       all.keys.push_back(std::move(key));
       position += std::ssize(chunk);
     }
+    return all;
+  }
+
+  /// Finds or computes a chunk, and notes which.
+  StoredChunk<float> fetch(Gathered& all, std::size_t which) const {
+    const auto found = store_->find(all.keys[which]);
+    all.origins.push_back(!found ? Origin::Computed : found->is_on_disk() ? Origin::Disk : Origin::Memory);
+    return found ? *found : compute(all.keys[which], all.length);
+  }
+
+  Gathered gather(const BlendPrompt& prompt, std::int64_t position) const {
+    Gathered all = planned(prompt, position);
+    for (std::size_t i = 0; i < all.keys.size(); ++i) all.chunks.push_back(fetch(all, i));
     return all;
   }
 
