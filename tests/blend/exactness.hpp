@@ -178,6 +178,26 @@ TEST_CASE("blend: any storage can take the text, and SnapKV can then evict by th
   CHECK(check(model.caches(attn::cache::Dense{}, sel::SnapKv{.window = 4}, sel::Count{10}), kRounding) == 11);
 }
 
+TEST_CASE("blend: Quest reads a blended cache as a prefilled one, also after a fork at a prefix") {
+  const auto model = on_cpu();
+  const auto x = text();
+  const auto other = text(20, 9);
+  const auto next = text(1, 8);
+  const auto check = [&](auto caches) {
+    auto full = caches;
+    model.read(x, full);
+    auto blend = model.blend(sel::Hkvd{}, {.share = 1});
+    model.blended(blend, x, model.chunks(x, sizes()), caches);
+    CHECK(caches[3].pages().pages_read() == 3);
+    CHECK(same_bits(model.read(next, caches), model.read(next, full)));
+  };
+  auto caches = model.caches(attn::cache::Paged{}, sel::Quest{.page = 2}, sel::Count{6});
+  check(caches);
+  model.read(other, caches);
+  for (auto& cache : caches) cache = attn::fork(cache, 2);
+  check(caches);
+}
+
 TEST_CASE("blend: no chunks, empty chunks and no question") {
   const auto model = on_cpu();
   const auto x = text();

@@ -47,6 +47,21 @@ TEST_CASE("blend: chunks of other tokens, shapes or rotations are named") {
   check_error_line<ShapeError>(refuses(model.chunks(longer, {20, 20})), {"x is [2, 34, 24]", "40 tokens"});
 }
 
+TEST_CASE("blend: in f16, a chunk may be off by rounding, but not by a hundredth") {
+  using attn::f16;
+  const auto layer = random_layer<f16>(attn::Reference{}, grouped(), attn::spec());
+  const auto x = text<f16>();
+  const auto blend_scaled = [&](float factor) {
+    attn::ChunkKv<f16> chunk;
+    layer(x, chunk);
+    for (f16& key : chunk.keys) key = attn::detail::convert<f16>(factor * attn::detail::convert<float>(key));
+    auto cache = layer.cache();
+    return attn::Blend<attn::Reference, f16>({}, {.layers = 2})(layer, x, {&chunk}, cache);
+  };
+  CHECK(same_bits(blend_scaled(1.002F), layer(x)));
+  check_error_line<ArgumentError>([&] { return blend_scaled(1.01F); }, {"token 0 of chunk 0"});
+}
+
 TEST_CASE("blend: options out of range are named") {
   const auto model = on_cpu();
   const auto with = [&](sel::Recompute recompute) {
@@ -62,6 +77,29 @@ TEST_CASE("blend: options out of range are named") {
   check_error_line<ArgumentError>([&] { return model.chunk(x, {.lead = 35}); }, {"lead is 35", "0 to 34"});
   check_error_line<ArgumentError>([&] { return model.chunk(x, {.length = 3}); }, {"length is 3"});
   check_error_line<ArgumentError>([&] { return model.chunk(x, {.first_position = -1}); }, {"position is -1"});
+}
+
+TEST_CASE("blend: a cache may keep no more queries than the question has") {
+  const auto model = on_cpu();
+  const auto x = text();
+  auto caches = model.caches(attn::cache::Dense{}, sel::SnapKv{.window = 5}, sel::Count{10});
+  auto blend = model.blend(sel::Hkvd{}, {});
+  check_error_line<ArgumentError>([&] { return model.blended(blend, x, model.chunks(x, sizes()), caches); },
+                                  {"keeps 5 queries", "question's 4"});
+}
+
+TEST_CASE("blend: the question's queries are kept with their q_index in the whole text") {
+  const auto bias = noise({1, 1, kTokens, kTokens}, 3);
+  const BlendStack start(random_layer(attn::Reference{}, grouped(), causal()));
+  const BlendStack model(start.layer().with_spec(causal().score(attn::score::Bias{bias.view()})));
+  const auto x = text();
+  auto caches = model.caches(attn::cache::Dense{}, attn::Needs{.queries = 4});
+  auto full = caches;
+  model.read(x, full);
+  auto blend = model.blend(sel::Random{}, {.layer = 3});
+  model.blended(blend, x, start.chunks(x, sizes()), caches);
+  CHECK(max_gap(caches[3].queries(), full[3].queries()) < kRounding);
+  CHECK(elements(caches[3].records().query_indices()) == Ints{30, 31, 32, 33});
 }
 
 struct ScoresNan {

@@ -54,4 +54,15 @@ TEST_CASE("the device refuses a chunk of other tokens") {
       {"token 0 of chunk 1", "stands at 5"});
 }
 
+TEST_CASE("a blend refuses a layer on another stream") {
+  const BlendStack model(small_layer(test_backend()));
+  const auto x = noise({1, 12, kLayerWidth}, 7);
+  const attn::Blend blend(attn::Cuda{}, {.layers = 4});
+  check_error_line<attn::ArgumentError>(
+      [&] {
+        return model.blended(blend, x, model.chunks(x, {5, 5}));
+      },
+      {"another stream"});
+}
+
 }  // namespace blend_test

@@ -58,7 +58,8 @@ class Blender {
     }
     const Blend<B> unused(model_.backend(), {.layers = model_.config().layers}, scorer, recompute);
     model_.check_cache(cache);
-    attn::detail::check_blendable(cache.front().needs());
+    const std::int64_t question = std::ssize(prompt.question);
+    attn::detail::check_blendable(cache.front().needs(), std::ssize(prompt.ids()) - question, question);
     Gathered all = gather(prompt, cache.front().seen());
     for (;;) {
       try {

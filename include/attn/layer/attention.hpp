@@ -122,8 +122,7 @@ class Attention {
   template <TensorLike X, KeyValues Cache>
   Tensor<T, Space> operator()(const X& x, Cache& cache) const {
     const auto q = queries(x);
-    return step(q, keys("x", x), x.extent(1), cache,
-                [&](const Call& call) { return attend(q, cache.source(), call); });
+    return step(q, keys("x", x), cache, [&](const Call& call) { return attend(q, cache.source(), call); });
   }
 
   /// The same, but a decoded token reads only what `pages` picks for it.
@@ -132,7 +131,7 @@ class Attention {
     auto change = pages.transaction();
     pages.update(backend_, cache);  // before the append hides that the cache was cut back
     const auto q = queries(x);
-    auto y = step(q, keys("x", x), x.extent(1), cache, [&](const Call& call) {
+    auto y = step(q, keys("x", x), cache, [&](const Call& call) {
       pages.update(backend_, cache);
       if (!pages.narrows(x.extent(1), cache)) return attend(q, cache.source(), call);
       Tensor<T, Space> holder;
@@ -263,11 +262,10 @@ class Attention {
                             detail::checked_start("cross", "first_position", first_position, x.extent(1))}};
   }
 
-  /// One call on a cache, which gets `made`. `read(call)` attends, once they are in it. Only the last
-  /// `latest` rows of `q` need be the latest tokens'.
+  /// One call on a cache, which gets `made`. `read(call)` attends, once they are in it. `q` has the
+  /// queries of the latest tokens, for the cache to record.
   template <class Cache, class Read>
-  Tensor<T, Space> step(const Tensor<T, Space>& q, Keys made, std::int64_t latest, Cache& cache,
-                        const Read& read) const {
+  Tensor<T, Space> step(const Tensor<T, Space>& q, Keys made, Cache& cache, const Read& read) const {
     const std::int64_t tokens = made.keys.extent(1);
     auto lse = detail::unfilled<Real<T>>(backend_, {q.extent(0), heads().heads(), q.extent(1)});
 
@@ -276,9 +274,7 @@ class Attention {
     if constexpr (requires { cache.before_attending(backend_, spec_, 1); })
       cache.before_attending(backend_, spec_, tokens);
     auto y = read(Call{.lse = lse});
-    Tensor<T, Space> last;
-    if (latest < q.extent(1)) last = cast<T>(backend_, q.view().slice(1, q.extent(1) - latest, latest));
-    steps_->observe(backend_, spec_, last.given() ? last : q, lse, cache);
+    steps_->observe(backend_, spec_, q, lse, cache);
     cache.flush(backend_);
     if constexpr (requires { cache.after_attending(backend_, spec_); })
       cache.after_attending(backend_, spec_);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -54,11 +55,12 @@ class Blend {
   template <class Heads, class S, TensorLike X, class Cache>
   Tensor<T, Space> operator()(const Attention<B, Heads, S, T>& layer, const X& x, const Chunks& chunks,
                               Cache& cache) {
+    detail::check_same_stream(backend_, layer.backend());
     const detail::HeadLayout layout = layer.heads().layout();
     const auto& rotation = layer.spec().parts().rotation;
     Keys made = layer.keys("x", x);
     Text next = checked_text(x.shape(), chunks, layout, cache.seen());
-    detail::check_blendable(cache.needs());
+    detail::check_blendable(cache.needs(), next.cached(), next.question());
     detail::check_frequencies(chunks, detail::frequencies_at(rotation, next.end()), next.end());
 
     const detail::BlendLayer facts{static_cast<std::int32_t>(layer_),
@@ -71,6 +73,20 @@ class Blend {
     auto y = attend(layer, q, std::move(made), cache, next);
     text_ = std::move(next);
     ++layer_;
+    return y;
+  }
+
+  /// The same for a cache that Quest will read in decoding.
+  template <class Heads, class S, TensorLike X, class Cache>
+  Tensor<T, Space> operator()(const Attention<B, Heads, S, T>& layer, const X& x, const Chunks& chunks,
+                              select::QuestCache<Cache>& cache) {
+    auto change = cache.transaction();
+    cache.pages().update(layer.backend(), cache);  // before the append hides that the cache was cut back
+    Blend next = *this;
+    auto y = next(layer, x, chunks, cache.storage());
+    cache.settle(backend_);
+    *this = std::move(next);
+    change.commit();
     return y;
   }
 
@@ -151,11 +167,21 @@ class Blend {
     const bool is_whole = q.extent(1) == text.tokens();
     const auto& spec = detail::reindexed(layer.spec(), detail::PickedQueries{text.first(), text.tokens()});
     const auto read = [&](detail::LayerCall<T, Space> call) {
-      if (!is_whole) call.options.q_positions = text.positions();
-      if (!is_whole) call.options.length = text.end();
+      if (!is_whole) {
+        call.options.q_positions = text.positions();
+        call.options.length = text.end();
+        call.lse = {};  // it is sized for `latest`, and only mass would read it
+      }
       return layer.attend(spec, q, cache.source(), call);
     };
-    return layer.step(q, std::move(all), is_whole ? text.tokens() : text.question(), cache, read);
+    if (is_whole) return layer.step(q, std::move(all), cache, read);
+
+    // A cache notes the row of each query that it keeps as its `q_index`.
+    const bool needs_indices =
+        cache.needs().queries > 0 && !detail::kIgnoresIndices<std::remove_cvref_t<decltype(layer.spec())>>;
+    const auto latest = detail::last_rows(layer.backend(), q.view(), text.question(),
+                                          needs_indices ? text.tokens() : text.question());
+    return layer.step(latest, std::move(all), cache, read);
   }
 
   B backend_;

@@ -146,6 +146,23 @@ TEST_CASE("a chunk whose last layer is damaged on disk is named, recomputed and 
   CHECK(blended(blender, prompt, 0.2).chunks.from_disk == 3);
 }
 
+TEST_CASE("a decoder's cache evicts, or is read by Quest, after a blend as after a prefill") {
+  lab::ChunkStore<> store;
+  const lab::Blender blender(lab::Decoder(attn::Cpu{}, fixture("llama")), store);
+  const auto& model = blender.model();
+  const Ids ids = read_ids(answers("llama"), "ids");
+  const auto check = [&](const auto& scorer) {
+    auto cache = model.cache(attn::cache::Dense{}, scorer, attn::select::Count{10});
+    auto full = cache;
+    model(ids, full);
+    blender(cut(ids, {30}), cache);
+    const auto expected = model(Ids{5}, full);
+    CHECK(max_gap(model(Ids{5}, cache), expected) <= 2e-5);
+  };
+  check(attn::select::Quest{.page = 2, .whole_layers = 0});
+  check(attn::select::SnapKv{.window = 4});
+}
+
 TEST_CASE("a blend that fails stores nothing needlessly, and leaves the cache as it was") {
   lab::ChunkStore<> store;
   const lab::Blender blender(lab::Decoder(attn::Cpu{}, fixture("gpt2")), store);
@@ -164,6 +181,9 @@ TEST_CASE("a blend that fails stores nothing needlessly, and leaves the cache as
       {"holds 320"});
   check_error_line<attn::ArgumentError>([&] { return blender(cut(Ids(509, 1), {500}), cache); },
                                         {"513 tokens"});
+  auto recording = blender.model().cache({.queries = 99});
+  check_error_line<attn::ArgumentError>([&] { return blender(prompt, recording); }, {"keeps 99 queries"});
+  CHECK(store.bytes_in_memory() == 0);
   CHECK(blender.prepare(prompt, 4).computed == 2);
 
   const auto fails_late = [](const auto& token) { return token.layer() == 2 ? kNan : 1.0F; };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -15,7 +16,18 @@
 
 namespace attn::detail {
 
-inline void check_blendable(const Needs& needs) {
+/// A blend and its layers read each other's results without waiting.
+template <class B>
+void check_same_stream([[maybe_unused]] const B& of_blend, [[maybe_unused]] const B& of_layer) {
+  if constexpr (requires { of_blend.stream; }) {
+    if (of_blend.stream == of_layer.stream) return;
+    fail<ArgumentError>(
+        "Blend: the layer runs on another stream than the blend; expected both to have one backend");
+  }
+}
+
+/// For a text of `cached` tokens in chunks, and then a `question` of so many.
+inline void check_blendable(const Needs& needs, std::int64_t cached, std::int64_t question) {
   const char* const needed = needs.mass            ? "mass"
                              : needs.query_moments ? "query_moments"
                              : needs.distance      ? "distance"
@@ -25,6 +37,11 @@ inline void check_blendable(const Needs& needs) {
     fail<ArgumentError>("Blend: the cache was made with ", needed,
                         ", which needs every token to attend; expected one that needs at most the question's "
                         "queries, as for SnapKv or L2Norm");
+  }
+  if (cached > 0 && needs.queries > question) {
+    fail<ArgumentError>("Blend: the cache keeps ", needs.queries,
+                        " queries; expected at most the question's ", question,
+                        ". Shorten the scorer's window, or move the chunks' last tokens into the question");
   }
 }
 
@@ -91,7 +108,8 @@ struct BeyondRounding {
 template <class B, class T, class Space>
 void check_first_layer(const B& backend, const ChunkTables<T, Space>& tables, std::int64_t tokens,
                        const std::vector<const ChunkKv<T, Space>*>& chunks) {
-  const BeyondRounding scorer{sizeof(T) < sizeof(float) ? 0x1p-5 : 0x1p-13};
+  // A few units in the last place of a 16-bit type. In float, the order of the sums decides.
+  const BeyondRounding scorer{std::same_as<T, bf16> ? 0x1p-5 : std::same_as<T, f16> ? 0x1p-8 : 0x1p-13};
   const Tensor<float> faults = move_to_host(backend, score_chunks(backend, scorer, tables, tokens));
   for (std::int64_t i = 0; i < faults.size(); ++i) {
     if (faults.data()[i] == 0) continue;

@@ -38,6 +38,15 @@ Tensor<T, Space> gather_rows(const B& backend, View<const T, Space> from,
   return picked;
 }
 
+/// The last `count` rows of `from`, after as many of zeros as make `rows` in all.
+template <class B, class T, class Space>
+Tensor<T, Space> last_rows(const B& backend, View<const T, Space> from, std::int64_t count,
+                           std::int64_t rows) {
+  auto last = zeros<T>(backend, {from.extent(0), rows, from.extent(2)});
+  copy(backend, from.slice(1, from.extent(1) - count, count), last.view().slice(1, rows - count, count));
+  return last;
+}
+
 /// Writes each token of `from` at its position in `to`, whose first token stands at `first`.
 template <class B, class T, class Space>
 void scatter_keys(const B& backend, const JoinedKeys<T, Space>& from,
