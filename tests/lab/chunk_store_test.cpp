@@ -74,6 +74,24 @@ TEST_CASE("every field of a key tells chunks apart, in memory and on disk") {
   CHECK(store.refusals.empty());
 }
 
+TEST_CASE("reading a file that was since erased or replaced does not bring its chunk back") {
+  const TempDir folder;
+  ChunkStore<> store({.folder = folder.path()});
+  store.put(key(1), layers(1));
+  store.put(key(2), layers(2));
+  store.clear_memory();
+  const auto erased = store.find(key(1));
+  const auto replaced = store.find(key(2));
+  store.erase(key(1));
+  store.put(key(2), layers(9));
+  store.clear_memory();
+
+  CHECK(holds(erased, layers(1)));
+  CHECK(holds(replaced, layers(2)));
+  CHECK_FALSE(store.find(key(1)));
+  CHECK(holds(store.find(key(2)), layers(9)));
+}
+
 TEST_CASE("erase removes a chunk from memory and from the folder") {
   const TempDir folder;
   Store store(folder.path(), kChunkBytes);

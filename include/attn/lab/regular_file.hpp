@@ -34,6 +34,12 @@ class RegularFile {
   /// As it was when opened.
   std::size_t size() const { return size_; }
 
+  /// Whether it was deleted or replaced since.
+  bool is_unlinked() const {
+    struct stat status {};
+    return ::fstat(file_.get(), &status) == 0 && status.st_nlink == 0;
+  }
+
   void read(std::size_t offset, std::size_t count, void* into) const {
     for (std::size_t done = 0; done < count;) {
       const ssize_t got = ::pread(file_.get(), static_cast<char*>(into) + done, count - done,

@@ -59,6 +59,9 @@ class ChunkReader {
 
   std::size_t layers() const { return layers_.size(); }
 
+  /// Whether it goes on reading a file that was deleted or replaced.
+  bool is_outdated() const { return file_.get() != nullptr && file_.get()->is_unlinked(); }
+
   /// Of all keys and values.
   std::int64_t bytes() const {
     std::size_t sum = 0;

@@ -46,7 +46,7 @@ class ChunkOnDisk {
     const std::lock_guard lock(mutex_);
     if (!has_room_) {
       const auto memory = memory_.lock();
-      has_room_ = memory && memory->reserve(key_, held_, reader_.bytes());
+      has_room_ = memory && !reader_.is_outdated() && memory->reserve(key_, held_, reader_.bytes());
     }
     return *has_room_;
   }
