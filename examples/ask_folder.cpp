@@ -21,9 +21,6 @@ using Ids = std::vector<std::int32_t>;
 constexpr std::int64_t kChunkTokens = 256;
 constexpr std::int64_t kAnswerTokens = 64;
 
-// Neither a file's name nor the model's answer may send control characters to the terminal.
-std::string shown(std::string_view text) { return lab::detail::Printable(text).text; }
-
 std::vector<Ids> read_chunks(const fs::path& folder, const lab::Chat& chat) {
   std::set<fs::path> files;
   for (const auto& entry : fs::directory_iterator(folder)) {
@@ -32,12 +29,13 @@ std::vector<Ids> read_chunks(const fs::path& folder, const lab::Chat& chat) {
   std::vector<Ids> chunks;
   for (const fs::path& file : files) {
     try {
-      const Ids ids = chat.encode("\n\n" + shown(file.filename().string()) + ":\n" + lab::read_text(file));
+      const Ids ids =
+          chat.encode("\n\n" + lab::printable_line(file.filename().string()) + ":\n" + lab::read_text(file));
       for (std::int64_t at = 0; at < std::ssize(ids); at += kChunkTokens) {
         chunks.emplace_back(ids.begin() + at, ids.begin() + std::min(at + kChunkTokens, std::ssize(ids)));
       }
     } catch (const lab::FileError& error) {
-      std::cerr << "skipping " << shown(error.what()) << '\n';
+      std::cerr << "skipping " << lab::printable_line(error.what()) << '\n';
     }
   }
   if (chunks.empty()) throw attn::Error(folder.string() + ": holds no text file; expected at least one");
@@ -73,7 +71,8 @@ void ask(const fs::path& model_dir, const fs::path& folder, const std::string& q
       std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
   std::cerr << "first token after " << wait.count() << " ms, for " << tokens
             << " tokens; chunks: " << chunks.computed << " computed, "
-            << chunks.from_disk + chunks.from_memory << " loaded from " << shown(kept.string()) << '\n';
+            << chunks.from_disk + chunks.from_memory << " loaded from " << lab::printable_line(kept.string())
+            << '\n';
 
   Ids answer;
   while (std::ssize(answer) < kAnswerTokens) {
@@ -88,7 +87,7 @@ void ask(const fs::path& model_dir, const fs::path& folder, const std::string& q
   if (frame.form == lab::AnswerForm::FirstLine) {
     text = text.substr(0, text.find('\n', text.find_first_not_of(" \n")));
   }
-  std::cout << shown(text) << '\n';
+  std::cout << lab::printable_line(text) << '\n';
 }
 
 int main(int argc, char** argv) {
@@ -101,7 +100,7 @@ int main(int argc, char** argv) {
   try {
     ask(lab::find_model(argv[1]), argv[2], argv[3], argc == 5 ? argv[4] : "attn-chunks");
   } catch (const std::exception& error) {
-    std::cerr << "error: " << shown(error.what()) << '\n';
+    std::cerr << "error: " << lab::printable_line(error.what()) << '\n';
     return 1;
   }
 }

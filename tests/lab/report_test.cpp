@@ -9,6 +9,7 @@
 
 #include "attn/lab/csv.hpp"
 #include "attn/lab/plot.hpp"
+#include "attn/lab/printable.hpp"
 #include "attn/lab/statistics.hpp"
 #include "attn/lab/table.hpp"
 
@@ -274,6 +275,10 @@ TEST_CASE("a plot's words stay text") {
   CHECK(has(svg, ">q &amp; k</text>"));
   CHECK(has(svg, ">nul bad\xEF\xBF\xBD</text>"));
   CHECK(has(svg, ">]]&gt;&lt;g/&gt;µ</text>"));
+}
+
+TEST_CASE("a printable line has no control character, and is UTF-8") {
+  CHECK(attn::lab::printable_line("\xC3\xA9\n\x1B[2J\xFF") == "\xC3\xA9  [2J\xEF\xBF\xBD");
 }
 
 }  // namespace lab_report_test

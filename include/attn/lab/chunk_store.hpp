@@ -128,7 +128,7 @@ class ChunkStore {
     if (options_.on_refused) {
       options_.on_refused(error);
     } else {
-      std::fprintf(stderr, "attn: not using %s\n", detail::Printable(error.what()).text.c_str());
+      std::fprintf(stderr, "attn: not using %s\n", printable_line(error.what()).c_str());
     }
   }
 

@@ -6,7 +6,8 @@
 #include <string>
 #include <string_view>
 
-namespace attn::lab::detail {
+namespace attn::lab {
+namespace detail {
 
 /// Any bytes as one line of valid UTF-8 that is safe in a terminal and in XML, with its width in columns.
 struct Printable {
@@ -37,4 +38,10 @@ struct Printable {
   }
 };
 
-}  // namespace attn::lab::detail
+}  // namespace detail
+
+/// Any bytes, such as a file's name or a model's answer, as one line that is safe to show in a terminal.
+/// Control characters become spaces, and what is not UTF-8 becomes U+FFFD.
+inline std::string printable_line(std::string_view bytes) { return detail::Printable(bytes).text; }
+
+}  // namespace attn::lab
