@@ -117,7 +117,7 @@ TEST_CASE("blend: a failed layer leaves the blend and the cache as they were") {
   auto blend = model.blend(ScoresNan{&is_broken}, {});
   auto caches = model.caches();
   const auto step = [&](const auto& parts, auto& cache) { return blend(layer, x, parts, cache); };
-  const auto parts = [&](std::size_t i) { return model.of_layer(chunks, i); };
+  const auto parts = [&](std::size_t i) { return decltype(model)::of_layer(chunks, i); };
 
   check_error_line<ArgumentError>([&] { return blend.remaining(x); }, {"no layer has run"});
   auto recording = layer.cache(attn::cache::Dense{}, attn::Needs{.mass = true});
