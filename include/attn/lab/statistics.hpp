@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -74,6 +75,44 @@ inline Interval wilson_interval(std::int64_t passes, std::int64_t trials) {
   const double centre = (rate + pull / 2) / (1 + pull);
   const double reach = std::sqrt(pull * (rate * (1 - rate) + pull / 4)) / (1 + pull);
   return {rate, passes == 0 ? 0 : centre - reach, passes == trials ? 1 : centre + reach};
+}
+
+namespace detail {
+
+/// Each value's rank, less the mean rank. Equal values share the mean of their ranks.
+inline std::vector<double> centred_ranks(std::span<const double> values) {
+  std::vector<std::size_t> order(values.size());
+  std::iota(order.begin(), order.end(), std::size_t{0});
+  std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return values[a] < values[b]; });
+  std::vector<double> ranks(values.size());
+  for (std::size_t first = 0, end = 0; first < order.size(); first = end) {
+    while (end < order.size() && values[order[end]] == values[order[first]]) ++end;
+    const double rank = (static_cast<double>(first + end) - static_cast<double>(order.size())) / 2;
+    for (std::size_t i = first; i < end; ++i) ranks[order[i]] = rank;
+  }
+  return ranks;
+}
+
+}  // namespace detail
+
+/// Spearman's rank correlation, with ties at their mean rank. NaN if either list holds a NaN, or has no two
+/// values that differ.
+inline double rank_correlation(std::span<const double> first, std::span<const double> second) {
+  if (first.size() != second.size()) {
+    attn::detail::fail<ShapeError>("rank_correlation: got ", first.size(), " and ", second.size(),
+                                   " values; expected the same number");
+  }
+  constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    if (std::isunordered(first[i], second[i])) return kUndefined;
+  }
+  const auto dot = [](const std::vector<double>& a, const std::vector<double>& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  const std::vector<double> x = detail::centred_ranks(first);
+  const std::vector<double> y = detail::centred_ranks(second);
+  const double spread = std::sqrt(dot(x, x) * dot(y, y));
+  return spread == 0 ? kUndefined : dot(x, y) / spread;
 }
 
 /// log(sum(exp(logits))), without overflow. No logits give minus infinity.

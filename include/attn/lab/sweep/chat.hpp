@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -80,13 +81,37 @@ class Chat {
       asked.end_of_turn = special(end_of_turn(format()));
     }
     // A token that reaches across the context's end counts as the question's.
-    const std::vector<std::int32_t> alone = format() == ChatFormat::Plain ? plain(context) : chat(context);
-    const auto fork = std::mismatch(alone.begin(), alone.end(), asked.prompt.begin(), asked.prompt.end());
-    asked.context_tokens = fork.first - alone.begin();
+    asked.context_tokens = tokens_of(context, asked.prompt);
+    return asked;
+  }
+
+  /// The prompt of `ask` for these chunks with blank lines between them, and where each ends. The first
+  /// includes what the format puts before it, and a token that reaches across an end counts as the next
+  /// one's.
+  Question ask_about(const std::vector<std::string>& chunks, const std::string& question,
+                     const std::string& reply = {}) const {
+    std::string context;
+    std::vector<std::size_t> ends;
+    for (const std::string& chunk : chunks) {
+      context.append(ends.empty() ? "" : "\n\n").append(chunk);
+      ends.push_back(context.size());
+    }
+    Question asked = ask(context, question, reply);
+    for (const std::size_t end : ends) {
+      const std::int64_t tokens = tokens_of(context.substr(0, end), asked.prompt);
+      if (tokens > (asked.chunk_ends.empty() ? 0 : asked.chunk_ends.back()))
+        asked.chunk_ends.push_back(tokens);
+    }
     return asked;
   }
 
  private:
+  /// How many of a prompt's tokens lie wholly within the `context` that it starts with.
+  std::int64_t tokens_of(const std::string& context, const std::vector<std::int32_t>& prompt) const {
+    const std::vector<std::int32_t> alone = format() == ChatFormat::Plain ? plain(context) : chat(context);
+    return std::mismatch(alone.begin(), alone.end(), prompt.begin(), prompt.end()).first - alone.begin();
+  }
+
   static std::string end_of_turn(ChatFormat format) {
     return format == ChatFormat::ChatMl ? "<|im_end|>" : "<|eot_id|>";
   }

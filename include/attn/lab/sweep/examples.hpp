@@ -16,11 +16,18 @@
 
 namespace attn::lab {
 
+/// Which key of a line holds what the question is about.
+enum class ContextForm : std::uint8_t {
+  Whole,   ///< "context": a string, or a list of token ids
+  Chunks,  ///< "chunks": a list of either
+};
+
 /// One line of a user's data.
 struct Example {
   std::string context;   ///< empty if the line gives token ids
   std::string question;  ///< likewise
   Question given;        ///< its answers and names, and its prompt if the line gives token ids
+  std::vector<std::string> chunks = {};  ///< in place of `context`
 
   bool is_text() const { return given.prompt.empty(); }
 };
@@ -30,10 +37,9 @@ namespace detail {
 /// Reads one line's object. Each complaint starts with `origin`, which names the file and the line.
 class ExampleReader {
  public:
-  ExampleReader(const nlohmann::json& line, std::filesystem::path origin)
-      : line_(line), origin_(std::move(origin)) {
-    if (!line.is_object())
-      expected("the line", line, R"(an object with "context", "question" and "answers")");
+  ExampleReader(const nlohmann::json& line, std::filesystem::path origin, ContextForm form)
+      : line_(line), origin_(std::move(origin)), form_(form) {
+    if (!line.is_object()) expected("the line", line, "an object with " + expected_keys());
   }
 
   Example read(std::int64_t number) const {
@@ -43,6 +49,36 @@ class ExampleReader {
     const nlohmann::json id = line_.value("id", line_.value("_id", nlohmann::json()));
     given.id = id.is_null() ? std::to_string(number) : as_text(id);
 
+    form_ == ContextForm::Chunks ? read_chunks(example) : read_context(example);
+    read_answers(given);
+    return example;
+  }
+
+ private:
+  static std::string as_text(const nlohmann::json& value) {
+    return value.is_string() ? value.get<std::string>() : value.dump();
+  }
+
+  std::string expected_keys() const {
+    return join('"', form_ == ContextForm::Chunks ? "chunks" : "context", R"(", "question" and "answers")");
+  }
+
+  [[noreturn]] void expected(std::string_view name, const nlohmann::json& value,
+                             std::string_view what) const {
+    fail_file(origin_, name, " is ", printable(value.dump(), 40), "; expected ", what);
+  }
+
+  const nlohmann::json& field(const char* name, const char* alias = nullptr) const {
+    if (line_.contains(name)) return line_[name];
+    if (alias != nullptr && line_.contains(alias)) return line_[alias];
+    std::string keys;
+    for (const auto& member : line_.items()) keys.append(keys.empty() ? "" : ", ").append(member.key());
+    fail_file(origin_, "has no \"", name, "\" among its keys (", printable(keys), "); expected ",
+              expected_keys());
+  }
+
+  void read_context(Example& example) const {
+    Question& given = example.given;
     const nlohmann::json& context = field("context");
     const nlohmann::json& question = field("question", "input");
     if (context.is_string()) {
@@ -57,27 +93,34 @@ class ExampleReader {
       given.context_tokens = std::ssize(given.prompt);
       append_ids("\"question\"", question, given.prompt);
     }
-    read_answers(given);
-    return example;
   }
 
- private:
-  static std::string as_text(const nlohmann::json& value) {
-    return value.is_string() ? value.get<std::string>() : value.dump();
-  }
-
-  [[noreturn]] void expected(std::string_view name, const nlohmann::json& value,
-                             std::string_view what) const {
-    fail_file(origin_, name, " is ", printable(value.dump(), 40), "; expected ", what);
-  }
-
-  const nlohmann::json& field(const char* name, const char* alias = nullptr) const {
-    if (line_.contains(name)) return line_[name];
-    if (alias != nullptr && line_.contains(alias)) return line_[alias];
-    std::string keys;
-    for (const auto& member : line_.items()) keys.append(keys.empty() ? "" : ", ").append(member.key());
-    fail_file(origin_, "has no \"", name, "\" among its keys (", printable(keys),
-              R"(); expected "context", "question" and "answers")");
+  void read_chunks(Example& example) const {
+    Question& given = example.given;
+    const nlohmann::json& chunks = field("chunks");
+    const nlohmann::json& question = field("question", "input");
+    if (!chunks.is_array() || chunks.empty()) expected("\"chunks\"", chunks, "a list of one or more");
+    const bool is_text = question.is_string();
+    if (!is_text && (!question.is_array() || question.empty()))
+      expected("\"question\"", question, "a string, or a list of one or more token ids");
+    for (const nlohmann::json& chunk : chunks) {
+      if (is_text) {
+        if (!chunk.is_string() || chunk.get_ref<const std::string&>().empty())
+          expected("a chunk", chunk, "some text, as \"question\" is");
+        example.chunks.push_back(chunk);
+      } else {
+        if (!chunk.is_array() || chunk.empty())
+          expected("a chunk", chunk, "a list of one or more token ids, as \"question\" is");
+        append_ids("a chunk", chunk, given.prompt);
+        given.chunk_ends.push_back(std::ssize(given.prompt));
+      }
+    }
+    given.context_tokens = std::ssize(given.prompt);
+    if (is_text) {
+      example.question = question;
+    } else {
+      append_ids("\"question\"", question, given.prompt);
+    }
   }
 
   void append_ids(std::string_view name, const nlohmann::json& list, std::vector<std::int32_t>& ids) const {
@@ -113,16 +156,18 @@ class ExampleReader {
 
   const nlohmann::json& line_;
   std::filesystem::path origin_;
+  ContextForm form_;
 };
 
 }  // namespace detail
 
-/// Reads a JSON Lines file whose objects have "context", "question" and "answers". A `FileError` names the
-/// first bad line.
-inline std::vector<Example> read_examples(const std::filesystem::path& path) {
+/// Reads a JSON Lines file whose objects have "context" or "chunks", "question" and "answers". A `FileError`
+/// names the first bad line.
+inline std::vector<Example> read_examples(const std::filesystem::path& path,
+                                          ContextForm form = ContextForm::Whole) {
   std::vector<Example> examples;
   detail::for_each_json_line(read_text(path), path, [&](const detail::JsonLine& line) {
-    examples.push_back(detail::ExampleReader(line.value, line.origin).read(line.number));
+    examples.push_back(detail::ExampleReader(line.value, line.origin, form).read(line.number));
   });
   if (examples.empty()) detail::fail_file(path, "has no examples; expected a JSON object on each line");
   return examples;
@@ -131,7 +176,8 @@ inline std::vector<Example> read_examples(const std::filesystem::path& path) {
 /// The example's prompt in the chat's format. One that gives token ids stays as it is.
 inline Question to_question(const Example& example, const Chat& chat) {
   if (!example.is_text()) return example.given;
-  Question question = chat.ask(example.context, example.question);
+  Question question = example.chunks.empty() ? chat.ask(example.context, example.question)
+                                             : chat.ask_about(example.chunks, example.question);
   question.answers = example.given.answers;
   question.answers_are_ids = example.given.answers_are_ids;
   question.id = example.given.id;

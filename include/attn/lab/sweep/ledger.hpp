@@ -53,6 +53,12 @@ inline double mean(const std::vector<double>& numbers) {
   return std::accumulate(numbers.begin(), numbers.end(), 0.0) / static_cast<double>(numbers.size());
 }
 
+/// In how many trials this number is 1.
+inline std::int64_t count_of(const std::vector<Trial>& trials, const std::string& name) {
+  const std::vector<double> flags = column(trials, name);
+  return std::count(flags.begin(), flags.end(), 1.0);
+}
+
 /// Over the trials that have this number.
 inline std::optional<double> median(const std::vector<Trial>& trials, const std::string& name) {
   std::vector<double> numbers;

@@ -44,6 +44,18 @@ struct Gap {
   bool is_at_equal_bytes = false;  ///< the two hold the same bytes, to within 5%
 };
 
+namespace detail {
+
+inline std::optional<Interval> find_gap(const std::vector<Gap>& gaps, std::string_view measure,
+                                        std::string_view control) {
+  for (const Gap& known : gaps) {
+    if (known.measure == measure && known.control == control) return known.difference;
+  }
+  return std::nullopt;
+}
+
+}  // namespace detail
+
 /// One method at one budget, over all samples.
 struct SweepRow {
   std::string method;
@@ -61,10 +73,7 @@ struct SweepRow {
 
   /// Nothing if the sweep had no such control.
   std::optional<Interval> gap(std::string_view measure, std::string_view control) const {
-    for (const Gap& known : gaps) {
-      if (known.measure == measure && known.control == control) return known.difference;
-    }
-    return std::nullopt;
+    return detail::find_gap(gaps, measure, control);
   }
 };
 

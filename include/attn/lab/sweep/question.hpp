@@ -12,6 +12,7 @@ enum class AnswerForm : std::uint8_t {
   Whole,
   FirstLine,    ///< for a model that would go on to invent the next question
   FirstNumber,  ///< the first run of digits
+  FirstPhrase,  ///< the first words, up to a line's end or a mark such as a comma
 };
 
 /// Some neighbouring tokens.
@@ -38,6 +39,8 @@ struct Question {
   std::string id = {};                           ///< names it among the predictions
   std::string origin = {};                       ///< names it in messages, as "data.jsonl:12" does
   std::optional<Hiding> hiding = {};
+  std::vector<std::int64_t> chunk_ends =
+      {};  ///< if the context is in chunks: the tokens up to the end of each
 };
 
 namespace detail {

@@ -24,24 +24,29 @@ inline Json rows_of(const std::vector<QuestionRow>& rows) {
   return list;
 }
 
+inline Json reply_fields(const Reply& reply, const Question& question) {
+  return {{"prediction", reply.answer},
+          {"answers", question.answers},
+          {"exact_match", reply.scores.exact_match},
+          {"f1", reply.scores.f1},
+          {"cut", reply.is_cut},
+          {"reply", reply.reply},
+          {"reply_ids", reply.ids},
+          {"prompt_tokens", question.prompt.size()}};
+}
+
 inline Json predictions_of(const QuestionSweep& sweep) {
   Json list = Json::array();
   for (const Prediction& prediction : sweep.predictions) {
     const Question& question = sweep.questions[prediction.question];
-    list.push_back({{"example", prediction.question},
-                    {"id", question.id},
-                    {"method", prediction.method},
-                    {"keep", prediction.keep},
-                    {"question_seen", name_of(prediction.seen)},
-                    {"prediction", prediction.answer},
-                    {"answers", question.answers},
-                    {"exact_match", prediction.scores.exact_match},
-                    {"f1", prediction.scores.f1},
-                    {"cut", prediction.is_cut},
-                    {"reply", prediction.reply},
-                    {"reply_ids", prediction.ids},
-                    {"prompt_tokens", question.prompt.size()},
-                    {"tokens_at_eviction", tokens_at_eviction(question, prediction.seen)}});
+    Json fields = {{"example", prediction.question},
+                   {"id", question.id},
+                   {"method", prediction.method},
+                   {"keep", prediction.keep},
+                   {"question_seen", name_of(prediction.seen)}};
+    fields.update(reply_fields(prediction, question));
+    fields["tokens_at_eviction"] = tokens_at_eviction(question, prediction.seen);
+    list.push_back(fields);
   }
   return list;
 }

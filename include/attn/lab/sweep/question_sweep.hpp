@@ -32,16 +32,11 @@ struct QuestionRow : SweepRow {
   Interval f1;           ///< with a paired bootstrap over examples
 };
 
-struct Prediction {
+struct Prediction : Reply {
   std::size_t question = 0;  ///< its index
   std::string method;
   double keep = 1;
   QuestionSeen seen = QuestionSeen::Before;
-  std::vector<std::int32_t> ids;  ///< the whole reply
-  std::string reply;              ///< the same as text; empty without a tokenizer
-  std::string answer;             ///< the part that was scored
-  AnswerScores scores;
-  bool is_cut = false;
 };
 
 struct QuestionSweep {
@@ -75,7 +70,8 @@ inline Json settings_of(const QuestionSweep& sweep) {
                               sweep.methods, sweep.options);
 }
 
-inline void check_prompt_length(const Contest& contest, std::int64_t tokens, const QuestionTask& task) {
+template <class AnyContest>
+void check_prompt_length(const AnyContest& contest, std::int64_t tokens, const QuestionTask& task) {
   const std::int64_t limit = task.max_length.value_or(contest.config().max_positions);
   if (task.max_tokens > limit - tokens) {
     fail<ArgumentError>("the prompt has ", tokens, " tokens and the reply up to ", task.max_tokens,
@@ -86,8 +82,9 @@ inline void check_prompt_length(const Contest& contest, std::int64_t tokens, con
   contest.check_length(tokens + task.max_tokens - 1);
 }
 
-inline void check_question(const Contest& contest, const Question& question, const QuestionTask& task,
-                           const Tokenizer* tokenizer) {
+template <class AnyContest>
+void check_question(const AnyContest& contest, const Question& question, const QuestionTask& task,
+                    const Tokenizer* tokenizer) {
   const std::int64_t tokens = std::ssize(question.prompt);
   if (tokens < 2 || question.context_tokens < 1 || question.answers.empty()) {
     fail<ArgumentError>("the prompt has ", tokens, " tokens, ", question.context_tokens,
@@ -99,6 +96,11 @@ inline void check_question(const Contest& contest, const Question& question, con
   if (tokenizer == nullptr && !question.answers_are_ids) {
     fail<ArgumentError>("the answers are text, but the model has no tokenizer; expected lists of token ids");
   }
+}
+
+/// Starts a message about a question.
+inline std::string origin_of(const Question& question, std::size_t index) {
+  return (question.origin.empty() ? join("question ", index) : question.origin) + ": ";
 }
 
 inline void check_questions(const Contest& contest, const QuestionSweep& sweep,
@@ -116,7 +118,7 @@ inline void check_questions(const Contest& contest, const QuestionSweep& sweep,
   std::map<std::int64_t, std::string> origins;
   for (std::size_t index = 0; index < sweep.questions.size(); ++index) {
     const Question& question = sweep.questions[index];
-    const std::string origin = (question.origin.empty() ? join("question ", index) : question.origin) + ": ";
+    const std::string origin = origin_of(question, index);
     try {
       check_question(contest, question, task, tokenizer);
     } catch (const ArgumentError& error) {
@@ -125,17 +127,6 @@ inline void check_questions(const Contest& contest, const QuestionSweep& sweep,
     for (const QuestionSeen seen : task.seen) origins.emplace(tokens_at_eviction(question, seen), origin);
   }
   for (const auto& [tokens, origin] : origins) check_budgets(contest, entries, tokens, origin);
-}
-
-inline Prediction judge(const Question& question, const Trial& trial, const Tokenizer* tokenizer) {
-  Prediction prediction;
-  prediction.ids = trial.ids;
-  if (tokenizer != nullptr) prediction.reply = tokenizer->decode(trial.ids);
-  prediction.answer = question.answers_are_ids ? ids_as_words(trial.ids)
-                                               : std::string(answer_in(prediction.reply, question.form).text);
-  prediction.scores = score_answer(prediction.answer, question.answers);
-  prediction.is_cut = column({trial}, "cut").front() != 0;
-  return prediction;
 }
 
 /// The scored trials of the questions that one set of rows sums up.
@@ -160,17 +151,13 @@ inline QuestionGroup& group_like(QuestionGroup wanted, std::size_t entries,
 inline QuestionRow question_row(const std::vector<Entry>& entries, const QuestionGroup& group,
                                 std::size_t index, std::uint64_t seed) {
   const std::vector<Trial>& trials = group.trials[index];
-  const auto count = [&](const char* name) {
-    const std::vector<double> flags = column(trials, name);
-    return std::count(flags.begin(), flags.end(), 1.0);
-  };
   return {summarise(entries, group.trials, index, {"exact_match", "f1"}, seed),
           group.seen,
           group.length,
           group.depth,
           std::ssize(trials),
-          count("cut"),
-          wilson_interval(count("exact_match"), std::ssize(trials)),
+          count_of(trials, "cut"),
+          wilson_interval(count_of(trials, "exact_match"), std::ssize(trials)),
           bootstrap_mean(column(trials, "f1"), seed)};
 }
 
@@ -200,13 +187,8 @@ inline QuestionSweep sweep_questions(const Contest& contest, std::vector<Questio
         detail::Trial trial = ledger.trial(detail::join(number, "/", name_of(seen), "/", entry.key), [&] {
           return answering.run(entry, seen, task.max_tokens, seed, options.timing);
         });
-        Prediction& prediction = sweep.predictions.emplace_back(detail::judge(question, trial, tokenizer));
-        prediction.question = number;
-        prediction.method = entry.name;
-        prediction.keep = entry.keep;
-        prediction.seen = seen;
-        trial.numbers["exact_match"] = prediction.scores.exact_match ? 1 : 0;
-        trial.numbers["f1"] = prediction.scores.f1;
+        sweep.predictions.push_back(
+            {detail::judge(question, tokenizer, trial), number, entry.name, entry.keep, seen});
         detail::group_like({seen, length, {}}, entries.size(), groups).trials[index].push_back(trial);
         if (!question.hiding) continue;
         detail::group_like({seen, length, question.hiding->depth}, entries.size(), groups)

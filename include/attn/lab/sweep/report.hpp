@@ -101,6 +101,10 @@ inline void add_interval(Json& fields, const std::string& name, const Interval& 
   fields[name + "_high"] = interval.high;
 }
 
+inline void add_gaps(Json& fields, const std::vector<Gap>& gaps) {
+  for (const Gap& gap : gaps) add_interval(fields, gap.measure + "_minus_" + gap.control, gap.difference);
+}
+
 /// A task's own fields amid those that every row has.
 inline Json row_fields(const SweepRow& row, const Json& own) {
   Json fields = {{"method", row.method}, {"keep", row.keep}, {"control", row.is_control}};
@@ -110,7 +114,7 @@ inline Json row_fields(const SweepRow& row, const Json& own) {
                  {"payload_bytes", row.cache.payload},
                  {"eviction_ms", number_or_null(row.eviction_seconds, 1000)},
                  {"decode_tokens_per_second", number_or_null(tokens_per_second(row))}});
-  for (const Gap& gap : row.gaps) add_interval(fields, gap.measure + "_minus_" + gap.control, gap.difference);
+  add_gaps(fields, row.gaps);
   return fields;
 }
 

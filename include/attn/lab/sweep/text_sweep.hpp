@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "attn/lab/logits.hpp"
 #include "attn/lab/sha256.hpp"
 #include "attn/lab/sweep/ledger.hpp"
+#include "attn/lab/sweep/truth.hpp"
 
 namespace attn::lab {
 
@@ -109,10 +109,7 @@ class TextSample {
     Stopwatch watch;
     prefilled_ = contest.prefill(Ids(ids_).first(static_cast<std::size_t>(sweep.task.context)));
     prefill_seconds_ = watch.lap();
-    truth_ = prefilled_->full()->read(continuation());
-    for (std::int64_t row = 0; row < truth_.extent(0); ++row) {
-      softmaxes_.emplace_back(logit_row(truth_, row));
-    }
+    truth_.emplace(prefilled_->full()->read(continuation()));
   }
 
   TextSample(const TextSample&) = delete;
@@ -123,7 +120,9 @@ class TextSample {
     const std::uint64_t seed = sample_seed(sweep_.options.seed, sample_);
     auto reading = entry.reading(*prefilled_, seed);
     Trial trial = start_trial(*reading, timing);
-    entry.method ? compare(reading->read(continuation()), trial) : compare(truth_, trial);
+    const Ids next = continuation().subspan(1);
+    entry.method ? truth_->compare(reading->read(continuation()), next, trial)
+                 : truth_->compare(truth_->logits(), next, trial);
     reading.reset();
     if (entry.method && sweep_.task.attention_loss) {
       if (const auto lost = prefilled_->attention_loss(*entry.method, entry.keep, seed)) {
@@ -142,23 +141,6 @@ class TextSample {
 
   Ids continuation() const { return Ids(ids_).last(static_cast<std::size_t>(sweep_.task.continuation)); }
 
-  void compare(const Tensor<float>& logits, Trial& trial) const {
-    const Ids ids = continuation();
-    double kl = 0;
-    double agreed = 0;
-    double loss = 0;
-    for (std::size_t row = 0; row < ids.size(); ++row) {
-      const auto predicted = logit_row(logits, static_cast<std::int64_t>(row));
-      const LogNormaliser normaliser(predicted);
-      kl += softmaxes_[row].divergence(predicted, normaliser);
-      agreed += normaliser.likeliest == softmaxes_[row].likeliest() ? 1 : 0;
-      if (row + 1 < ids.size())
-        loss -= normaliser.log_probability(predicted[static_cast<std::size_t>(ids[row + 1])]);
-    }
-    const auto rows = static_cast<double>(ids.size());
-    trial.numbers.insert({{"kl", kl / rows}, {"top1", agreed / rows}, {"log_perplexity", loss / (rows - 1)}});
-  }
-
   void time_decoding(Reading& reading, Trial& trial) const {
     for (const std::int32_t& id : continuation().first(std::min(kTimedSteps, continuation().size()))) {
       Stopwatch watch;
@@ -172,16 +154,19 @@ class TextSample {
   std::vector<std::int32_t> ids_;
   std::unique_ptr<Prefilled> prefilled_;
   double prefill_seconds_ = 0;
-  Tensor<float> truth_;
-  std::vector<Softmax> softmaxes_;
+  std::optional<Truth> truth_;
 };
 
-inline TextRow text_row(SweepRow shared, const std::vector<Trial>& trials, std::uint64_t seed) {
+inline Interval perplexity_of(const std::vector<Trial>& trials, std::uint64_t seed) {
   const Interval loss = bootstrap_mean(column(trials, "log_perplexity"), seed);
+  return {std::exp(loss.mean), std::exp(loss.low), std::exp(loss.high)};
+}
+
+inline TextRow text_row(SweepRow shared, const std::vector<Trial>& trials, std::uint64_t seed) {
   TextRow row{std::move(shared),
               bootstrap_mean(column(trials, "kl"), seed),
               bootstrap_mean(column(trials, "top1"), seed),
-              {std::exp(loss.mean), std::exp(loss.low), std::exp(loss.high)},
+              perplexity_of(trials, seed),
               {},
               column(trials, "kl")};
   if (trials.front().numbers.contains("alr")) {
