@@ -41,7 +41,15 @@ struct PerplexityFlags {
   Bos bos = Bos::Auto;
 };
 
-struct EvictFlags {
+/// How questions are put, and where the answers go.
+struct ChatFlags {
+  std::string chat = "auto";
+  std::optional<std::string> system;
+  std::optional<std::int64_t> max_length;
+  std::optional<std::string> predictions;
+};
+
+struct EvictFlags : ChatFlags {
   std::string task = "text";
   std::vector<std::string> methods = {"h2o", "snapkv", "l2", "streaming", "random"};
   attn::lab::MethodOptions options;
@@ -68,15 +76,43 @@ struct EvictFlags {
 
   // Both of those.
   std::vector<std::string> question = {"before", "after"};
-  std::string chat = "auto";
-  std::optional<std::string> system;
-  std::optional<std::int64_t> max_length;
-  std::optional<std::string> predictions;
 
   OutputFlags outputs;
   std::optional<std::string> json_file;
   std::optional<std::string> kept_svg;
   std::optional<std::string> resume;
+};
+
+struct BlendFlags : ChatFlags {
+  std::string task = "text";
+  std::vector<std::string> methods = {"hkvd", "random"};
+  std::string controls = "random";
+  std::vector<double> recompute = {0, 0.15, 0.5, 1};
+  std::int64_t check_layer = 1;
+  std::string lead = "bos";
+  std::optional<std::string> store;
+  std::optional<std::int64_t> chunks;
+  std::int64_t samples = 8;
+  std::uint64_t seed = 0;
+  Bos bos = Bos::Always;
+  bool no_timing = false;
+
+  // The text task.
+  std::int64_t chunk_tokens = 96;
+  std::optional<std::int64_t> question_tokens;
+  std::optional<std::int64_t> continuation;
+  bool no_attention_deviation = false;
+  std::optional<std::string> layers_csv;
+
+  // The built-in questions.
+  std::int64_t filler_words = 0;
+
+  // The user's.
+  std::optional<std::string> data;
+  std::int64_t max_tokens = 32;
+
+  OutputFlags outputs;
+  std::optional<std::string> json_file;
 };
 
 struct MaskFlags {
@@ -101,6 +137,7 @@ struct BaseBoundFlags {
 void run_tokenize(const CommonFlags& common);
 void run_perplexity(const CommonFlags& common, const PerplexityFlags& flags);
 void run_evict(const CommonFlags& common, const EvictFlags& flags);
+void run_blend(const CommonFlags& common, const BlendFlags& flags);
 void run_demo(const CommonFlags& common, const EvictFlags& flags);
 void run_mask(const CommonFlags& common, const MaskFlags& flags);
 void run_base_bound(const CommonFlags& common, const BaseBoundFlags& flags);

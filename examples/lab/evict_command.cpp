@@ -16,13 +16,6 @@ namespace {
 namespace lab = attn::lab;
 using attn::detail::join;
 
-std::string whole_line(const std::string& text) { return lab::detail::Printable(text).text; }
-
-void note_if_few(std::int64_t samples) {
-  if (samples < EvictFlags().samples)
-    note("with a sample size of ", samples, ", bootstrap intervals are too narrow");
-}
-
 Json evict_on_text(EvictRun& run, const std::string& text, const CommonFlags& common, const EvictFlags& flags,
                    std::string (*table)(const lab::TextSweep&)) {
   const lab::Tokenizer tokenizer(run.tokenizer_json());
@@ -36,9 +29,7 @@ Json evict_on_text(EvictRun& run, const std::string& text, const CommonFlags& co
 
   const lab::TextSweep sweep = lab::sweep_text(run.contest(), ids, task, run.options());
   note_if_few(flags.samples);
-  if (sweep.samples_overlap()) {
-    note("the text's ", ids.size(), " tokens make the samples overlap, so the intervals are too narrow");
-  }
+  note_if_overlapping(sweep);
   const std::string tables =
       join("Evicting the KV cache of ", whole_line(run.name()), " after ", flags.context,
            " tokens\n(against the full cache on the next ", flags.continuation, "; ", flags.samples,
@@ -47,21 +38,6 @@ Json evict_on_text(EvictRun& run, const std::string& text, const CommonFlags& co
   run.draw_kept(lab::Ids(first).first(static_cast<std::size_t>(task.context)), 0);
   return run.finish(sweep, join(run.name(), ", ", flags.context, " tokens"), tables,
                     {{"text", common.text ? Json(*common.text) : Json()}});
-}
-
-lab::Chat chat_of(const EvictRun& run, const lab::Tokenizer& tokenizer, const EvictFlags& flags) {
-  lab::ChatOptions options{.system = flags.system,
-                           .bos = bos_token(flags.bos, tokenizer, run.contest().config())};
-  for (const auto format : {lab::ChatFormat::Plain, lab::ChatFormat::ChatMl, lab::ChatFormat::Llama3}) {
-    if (name_of(format) == flags.chat) options.format = format;
-  }
-  return {tokenizer, run.contest().config(), options};
-}
-
-Json chat_settings(const lab::Chat& chat, const EvictFlags& flags) {
-  return {{"chat", name_of(chat.format())},
-          {"system", flags.system ? Json(*flags.system) : Json()},
-          {"bos", chat.bos().has_value()}};
 }
 
 lab::QuestionTask question_task(const EvictFlags& flags, std::int64_t max_tokens) {
@@ -79,12 +55,7 @@ Json report_questions(EvictRun& run, const lab::QuestionSweep& sweep, const std:
   const std::string tables =
       join(whole_line(title), "\n(", sweep.questions.size(), " prompts as ",
            settings["chat"].get<std::string>(), "; 95% intervals)\n\n", to_table(sweep));
-  std::int64_t longest = 0;
-  for (const lab::Prediction& prediction : sweep.predictions) {
-    longest = std::max<std::int64_t>(
-        longest, std::ssize(sweep.questions[prediction.question].prompt) + std::ssize(prediction.ids));
-  }
-  note_if_beyond_training(run.contest().config(), longest);
+  note_if_beyond_training(run.contest().config(), longest_text(sweep));
   note_if_few(sweep.rows.front().examples);
   // The middle one has a passkey's middle depth.
   const std::int64_t middle = std::ssize(sweep.questions) / 2;
@@ -101,7 +72,7 @@ Json report_questions(EvictRun& run, const lab::QuestionSweep& sweep, const std:
 Json evict_on_passkeys(EvictRun& run, const std::string& text, const CommonFlags& common,
                        const EvictFlags& flags) {
   const lab::Tokenizer tokenizer(run.tokenizer_json());
-  const lab::Chat chat = chat_of(run, tokenizer, flags);
+  const lab::Chat chat = chat_of(tokenizer, run.contest().config(), flags, flags.bos);
   const lab::PasskeyTask keys{
       flags.lengths.empty() ? std::vector{flags.context} : without_repeats(flags.lengths),
       without_repeats(flags.depths), flags.samples, flags.digits, flags.seed};
@@ -127,30 +98,11 @@ Json evict_on_passkeys(EvictRun& run, const std::string& text, const CommonFlags
 
 Json evict_on_data(EvictRun& run, const std::vector<lab::Example>& examples, const CommonFlags& common,
                    const EvictFlags& flags) {
-  const bool has_text =
-      std::any_of(examples.begin(), examples.end(), [](const auto& line) { return line.is_text(); });
-  if (!has_text && (flags.system || flags.chat != "auto")) {
-    throw UsageError(join(flags.system ? "--system" : "--chat",
-                          " applies only to text; every line of --data has token ids"));
-  }
-  std::optional<lab::Tokenizer> tokenizer;
-  if (has_text || exists(run.tokenizer_json())) tokenizer.emplace(run.tokenizer_json());
-  const auto chat = has_text ? std::optional(chat_of(run, *tokenizer, flags)) : std::nullopt;
-  std::vector<lab::Question> questions;
-  questions.reserve(examples.size());
-  for (const lab::Example& example : examples)
-    questions.push_back(chat ? to_question(example, *chat) : example.given);
-
-  const auto sweep =
-      lab::sweep_questions(run.contest(), std::move(questions), tokenizer ? &*tokenizer : nullptr,
-                           question_task(flags, flags.max_tokens), run.options());
-  const auto cut = std::count_if(sweep.predictions.begin(), sweep.predictions.end(),
-                                 [](const lab::Prediction& prediction) { return prediction.is_cut; });
-  if (cut > 0) {
-    note(cut, " of ", sweep.predictions.size(), " answers were cut at --max-tokens ", flags.max_tokens,
-         "; they are scored as they stand, and marked \"cut\"");
-  }
-  Json settings = chat ? chat_settings(*chat, flags) : Json{{"chat", "ids"}};
+  const UserQuestions user(examples, run.tokenizer_json(), run.contest().config(), flags, flags.bos);
+  const auto sweep = lab::sweep_questions(run.contest(), user.questions, user.tokenizer_if_any(),
+                                          question_task(flags, flags.max_tokens), run.options());
+  note_if_cut(sweep);
+  Json settings = user.settings;
   settings["data"] = *flags.data;
   return report_questions(run, sweep, std::filesystem::path(*flags.data).filename(), settings, common, flags);
 }

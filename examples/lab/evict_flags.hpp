@@ -1,21 +1,10 @@
 #pragma once
 
-#include <initializer_list>
 #include <string>
 #include <string_view>
 
 #include "flags.hpp"
 #include "method_flags.hpp"
-
-template <class Item>
-CLI::Option* add_list_option(CLI::App& command, const std::string& name, std::vector<Item>& target,
-                             const std::string& help) {
-  return command.add_option(name, target, help)->delimiter(',')->type_name("LIST");
-}
-
-inline CLI::Validator one_of(const std::vector<std::string>& names) {
-  return CLI::IsMember(names, CLI::ignore_case).description("");
-}
 
 inline CLI::Validator method_name_or_all() {
   return {[](std::string& name) {
@@ -23,10 +12,6 @@ inline CLI::Validator method_name_or_all() {
             return name == "all" ? "" : fault;
           },
           ""};
-}
-
-inline std::string check_depth(const std::string& text) {
-  return check_number(text, "0 to 1", [](double x) { return x >= 0 && x <= 1; });
 }
 
 /// The flags that the demo has too.
@@ -42,7 +27,7 @@ inline void add_sweep_flags(CLI::App& command, EvictFlags& flags) {
       ->transform(at_least(1));
   command.add_option("--samples", flags.samples, "Passages of the text, or passkeys at each depth")
       ->transform(at_least(1));
-  command.add_option("--seed", flags.seed, "Seeds random methods, passkeys and the bootstrap");
+  add_seed(command, flags.seed, "Seeds random methods, passkeys and the bootstrap");
   add_bos(command, flags.bos);
   add_method_flags(command, flags.options);
   add_output_flags(command, flags.outputs, "Also plot quality against the bytes held");
@@ -54,7 +39,8 @@ inline void add_question_flags(CLI::App& command, EvictFlags& flags) {
       ->transform(at_least(2))
       ->default_str("")
       ->excludes("--context");
-  add_list_option(command, "--depths", flags.depths, "Where the key lies, from 0 to 1")->check(check_depth);
+  add_list_option(command, "--depths", flags.depths, "Where the key lies, from 0 to 1")
+      ->check(check_fraction);
   command.add_option("--digits", flags.digits, "Digits in a key")->transform(at_least(1, 1000));
 
   command.option_defaults()->group("Your data");
@@ -65,32 +51,22 @@ inline void add_question_flags(CLI::App& command, EvictFlags& flags) {
   command.option_defaults()->group("Passkey and your data");
   add_list_option(command, "--question", flags.question, "Seen before eviction, only after it, or both")
       ->transform(one_of({"before", "after"}));
-  command.add_option("--chat", flags.chat, "auto, chatml, llama3 or plain")
-      ->transform(one_of({"auto", "chatml", "llama3", "plain"}));
-  add_text_option(command, "--system", flags.system, "TEXT", "A system message [none]");
-  add_number_option(command, "--max-length", flags.max_length,
-                    "Tokens in a prompt and its reply [as trained]")
-      ->transform(at_least(2));
-  add_text_option(command, "--predictions", flags.predictions, "FILE",
-                  "Where each answer is saved, as JSON Lines");
+  add_chat_flags(command, flags);
 }
 
 /// A flag that its task would ignore is a mistake: `--data --context 512` truncates nothing.
 inline void refuse_idle_flags(const CLI::App& command, const EvictFlags& flags) {
-  const auto refuse = [&](bool applies, std::initializer_list<const char*> names, const std::string& tasks) {
-    for (const char* name : names) {
-      if (!applies && command.count(name) > 0) throw UsageError(name + (" applies only to " + tasks));
-    }
-  };
   const bool is_data = flags.data.has_value();
   const bool is_passkey = flags.task == "passkey";
-  refuse(!is_data, {"--text", "--context", "--samples"},
-         "the text and passkey tasks; --data reads every line whole");
-  refuse(!is_data && !is_passkey, {"--continuation", "--no-attention-loss"}, "the text task");
-  refuse(is_passkey, {"--lengths", "--depths", "--digits"}, "--task passkey");
-  refuse(is_data, {"--max-tokens"}, "--data");
-  refuse(is_data || is_passkey, {"--question", "--chat", "--system", "--max-length", "--predictions"},
-         "--task passkey and --data");
+  refuse_unless(command, !is_data, {"--text", "--context", "--samples"},
+                "the text and passkey tasks; --data reads every line whole");
+  refuse_unless(command, !is_data && !is_passkey, {"--continuation", "--no-attention-loss"}, "the text task");
+  refuse_unless(command, is_passkey, {"--lengths", "--depths", "--digits"}, "--task passkey");
+  refuse_unless(command, is_data, {"--max-tokens"}, "--data");
+  refuse_unless(command, is_data || is_passkey,
+                {"--question", "--chat", "--system", "--max-length", "--predictions"},
+                "--task passkey and --data");
+  refuse_idle_method_flags(command, flags.methods, "--methods");
 }
 
 inline void add_evict_command(CLI::App& app, CommonFlags& common) {
@@ -121,4 +97,6 @@ inline void add_demo_command(CLI::App& app, CommonFlags& common) {
   flags.no_timing = true;
   flags.no_attention_loss = true;
   add_sweep_flags(command, flags);
+  command.parse_complete_callback(
+      [&command, &flags] { refuse_idle_method_flags(command, flags.methods, "--methods"); });
 }

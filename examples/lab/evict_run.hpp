@@ -13,34 +13,12 @@
 #include "attn/lab/token_kinds.hpp"
 #include "inputs.hpp"
 #include "outputs.hpp"
+#include "sweeps.hpp"
 
 // What evict's tasks share: the methods and controls that the flags name, and the files that they write.
 
-template <class Item>
-bool is_among(const std::vector<Item>& items, const Item& item) {
-  return std::find(items.begin(), items.end(), item) != items.end();
-}
-
-template <class Item>
-std::vector<Item> without_repeats(const std::vector<Item>& items) {
-  std::vector<Item> firsts;
-  for (const Item& item : items) {
-    if (!is_among(firsts, item)) firsts.push_back(item);
-  }
-  return firsts;
-}
-
 inline std::vector<std::string> asked_methods(const EvictFlags& flags) {
-  using attn::lab::kMethodNames;
-  std::vector<std::string> names;
-  for (const std::string& name : flags.methods) {
-    if (name == "all") {
-      names.insert(names.end(), kMethodNames.begin(), kMethodNames.end());
-    } else {
-      names.push_back(name);
-    }
-  }
-  return without_repeats(names);
+  return with_all_spelled_out(flags.methods, attn::lab::kMethodNames);
 }
 
 /// Each method is followed by its matched control, so that the two share a panel of the plot.
@@ -57,16 +35,6 @@ inline std::vector<std::string> methods_and_controls(const EvictFlags& flags) {
     if (control != "matched" && control != "none") names.push_back(control);
   }
   return without_repeats(names);
-}
-
-/// A user's answers that no flag would save go to a new file in the working folder.
-inline std::optional<std::string> predictions_path(const CommonFlags& common, const EvictFlags& flags) {
-  if (!flags.data || flags.predictions || flags.json_file || common.json) return flags.predictions;
-  std::string path = "predictions.jsonl";
-  for (int number = 2; attn::lab::detail::entry_exists(path); ++number) {
-    path = attn::detail::join("predictions-", number, ".jsonl");
-  }
-  return path;
 }
 
 inline void check_evict_outputs(const CommonFlags& common, const EvictFlags& flags) {
@@ -129,8 +97,9 @@ class EvictRun {
     if (!flags_.no_timing) document["threads"] = common_.threads;
     document.update(own);
     document.update(attn::lab::detail::document_of(sweep));
-    set_controls_apart(document, "rows", "controls");
-    if (document.contains("by_depth")) set_controls_apart(document, "by_depth", "controls_by_depth");
+    set_controls_apart(document, "rows", "controls", asked_methods(flags_));
+    if (document.contains("by_depth"))
+      set_controls_apart(document, "by_depth", "controls_by_depth", asked_methods(flags_));
     files_.add(flags_.outputs, to_csv(sweep), to_svg(sweep, title));
     files_.add(flags_.json_file, attn::lab::detail::json_line(document));
     files_.write(common_.json ? "" : tables);
@@ -138,18 +107,6 @@ class EvictRun {
   }
 
  private:
-  /// Leaves under `rows` just what --methods named.
-  void set_controls_apart(Json& document, const char* rows, const char* controls) const {
-    const std::vector<std::string> asked = asked_methods(flags_);
-    Json named = Json::array();
-    Json added = Json::array();
-    for (const Json& row : document[rows]) {
-      (is_among(asked, row["method"].get<std::string>()) ? named : added).push_back(row);
-    }
-    document[rows] = std::move(named);
-    document[controls] = std::move(added);
-  }
-
   std::string name_;
   std::filesystem::path folder_;
   const CommonFlags& common_;

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <cstdint>
 #include <cstdlib>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "commands.hpp"
 
@@ -32,6 +35,42 @@ inline std::string check_number(const std::string& text, const char* expected, b
 
 inline std::string check_share(const std::string& text) {
   return check_number(text, "a share above 0 and at most 1", [](double x) { return x > 0 && x <= 1; });
+}
+
+template <class Item>
+CLI::Option* add_list_option(CLI::App& command, const std::string& name, std::vector<Item>& target,
+                             const std::string& help) {
+  return command.add_option(name, target, help)->delimiter(',')->type_name("LIST");
+}
+
+inline CLI::Validator one_of(const std::vector<std::string>& names) {
+  return CLI::IsMember(names, CLI::ignore_case).description("");
+}
+
+inline std::string check_fraction(const std::string& text) {
+  return check_number(text, "0 to 1", [](double x) { return x >= 0 && x <= 1; });
+}
+
+/// Left to itself, CLI11 would wrap -1 around and read 010 as octal.
+inline void add_seed(CLI::App& command, std::uint64_t& seed, const std::string& help) {
+  const auto in_decimal = [](std::string& text) -> std::string {
+    std::uint64_t number = 0;
+    const char* const end = text.data() + text.size();
+    const auto [stop, fault] = std::from_chars(text.data(), end, number);
+    if (fault != std::errc() || stop != end)
+      return "got " + text + "; expected a whole number from 0 to " + std::to_string(UINT64_MAX);
+    text = std::to_string(number);
+    return "";
+  };
+  command.add_option("--seed", seed, help)->transform(CLI::Validator(in_decimal, ""));
+}
+
+/// Refuses any of these flags that was given, unless they apply.
+inline void refuse_unless(const CLI::App& command, bool applies, std::initializer_list<const char*> names,
+                          const std::string& uses) {
+  for (const char* name : names) {
+    if (!applies && command.count(name) > 0) throw UsageError(name + (" applies only to " + uses));
+  }
 }
 
 inline CLI::Option* add_text_option(CLI::App& command, const std::string& name,
@@ -82,6 +121,17 @@ inline void add_bos(CLI::App& command, Bos& bos) {
           "Start with a BOS token; auto follows the tokenizer")
       ->check(CLI::IsMember(modes))
       ->default_str(bos == Bos::Auto ? "auto" : "always");
+}
+
+inline void add_chat_flags(CLI::App& command, ChatFlags& flags) {
+  command.add_option("--chat", flags.chat, "auto, chatml, llama3 or plain")
+      ->transform(one_of({"auto", "chatml", "llama3", "plain"}));
+  add_text_option(command, "--system", flags.system, "TEXT", "A system message [none]");
+  add_number_option(command, "--max-length", flags.max_length,
+                    "Tokens in a prompt and its reply [as trained]")
+      ->transform(at_least(2));
+  add_text_option(command, "--predictions", flags.predictions, "FILE",
+                  "Where each answer is saved, as JSON Lines");
 }
 
 /// Makes `command` call `run`, and returns the flags that it will pass. They live as long as the command.

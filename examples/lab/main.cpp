@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base_bound_flags.hpp"
+#include "blend_flags.hpp"
 #include "evict_flags.hpp"
 #include "heads_flags.hpp"
 #include "mask_flags.hpp"
@@ -32,7 +33,8 @@ int run(int argc, char** argv) {
       "  attn-lab generate --prompt \"The capital of France is\" --max-tokens 16\n"
       "  attn-lab evict --text book.txt --context 1024 --methods h2o,snapkv --keep 0.2,0.5 --svg kl.svg\n"
       "  attn-lab evict --task passkey --methods snapkv,streaming --keep 0.2 --samples 2\n"
-      "  attn-lab evict --data questions.jsonl --methods h2o --keep 0.5 --resume sweep.jsonl\n\n"
+      "  attn-lab evict --data questions.jsonl --methods h2o --keep 0.5 --resume sweep.jsonl\n"
+      "  attn-lab blend --text book.txt --chunks 6 --chunk-tokens 512 --recompute 0,0.15 --svg blend.svg\n\n"
       "'attn-lab COMMAND --help' lists a command's flags. Progress goes to standard error.\n"
       "The exit code is 0 on success, 2 for a usage error and 1 for any other.");
   CommonFlags common;
@@ -40,6 +42,7 @@ int run(int argc, char** argv) {
   add_generate_command(app, common);
   add_perplexity_command(app, common);
   add_evict_command(app, common);
+  add_blend_command(app, common);
   add_rope_command(app, common);
   add_heads_command(app, common);
   add_mask_command(app, common);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <initializer_list>
 #include <string>
+#include <vector>
 
 #include "attn/lab/method_names.hpp"
 #include "flags.hpp"
@@ -36,4 +38,23 @@ inline void add_method_flags(CLI::App& command, attn::lab::MethodOptions& option
   command.add_option("--page", options.page, "quest: tokens in a page")->transform(at_least(1));
   command.add_option("--recovery", options.recovery, "fastgen: the share of attention to retain")
       ->check(check_share);
+}
+
+/// Refuses the flags of methods that `names`, the value of the flag `source`, does not have.
+inline void refuse_idle_method_flags(const CLI::App& command, const std::vector<std::string>& names,
+                                     const std::string& source) {
+  const auto refuse = [&](std::initializer_list<const char*> flags, const std::vector<std::string>& users) {
+    const bool applies = std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+      const std::string base =
+          name.substr(name.find(':') + 1);  // random:METHOD has METHOD's protected tokens
+      return base == "all" || std::find(users.begin(), users.end(), base) != users.end();
+    });
+    refuse_unless(command, applies, flags,
+                  CLI::detail::join(users, ", ") + "; expected one of them in " + source);
+  };
+  refuse({"--window", "--pool"}, {"snapkv", "pyramid", "adakv"});
+  refuse({"--sinks"}, {"streaming", "expected"});
+  refuse({"--whole-layers"}, {"l2", "quest"});
+  refuse({"--page"}, {"quest"});
+  refuse({"--recovery"}, {"fastgen"});
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "attn/lab/blend_sweep/contest.hpp"
 #include "attn/lab/comparison.hpp"
 #include "attn/lab/contest.hpp"
 #include "attn/lab/inference.hpp"
@@ -36,6 +37,10 @@ class Model {
   /// This model with the built-in methods of these names.
   virtual std::unique_ptr<attn::lab::Contest> contest(const std::vector<std::string>& names,
                                                       const attn::lab::MethodOptions& options) const = 0;
+
+  /// The same for blending.
+  virtual std::unique_ptr<attn::lab::BlendContest> blend_contest(
+      const std::vector<std::string>& names) const = 0;
 
   /// The model against itself with its KV heads pooled into `kv_heads`.
   virtual attn::lab::Comparison compare_pooled(Ids ids, std::int64_t kv_heads,

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "attn/lab/blend_sweep/contest_on.hpp"
 #include "attn/lab/compare.hpp"
 #include "attn/lab/contest_on.hpp"
 #include "model.hpp"
@@ -38,6 +39,11 @@ class ModelOn final : public Model {
   std::unique_ptr<attn::lab::Contest> contest(const std::vector<std::string>& names,
                                               const attn::lab::MethodOptions& options) const override {
     return attn::lab::contest(decoder_, attn::lab::builtin_methods<B>(names, options));
+  }
+
+  std::unique_ptr<attn::lab::BlendContest> blend_contest(
+      const std::vector<std::string>& names) const override {
+    return attn::lab::blend_contest(decoder_, attn::lab::builtin_blend_methods<B>(names));
   }
 
   attn::lab::Comparison compare_pooled(Ids ids, std::int64_t kv_heads,

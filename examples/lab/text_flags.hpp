@@ -23,7 +23,7 @@ inline void add_sampling_flags(CLI::App& command, attn::lab::Sampling& sampling)
   command
       .add_option("--top-p", sampling.top_p, "Samples among the likeliest tokens with this much probability")
       ->check(check_share);
-  command.add_option("--seed", sampling.seed, "Seeds sampling and the random method");
+  add_seed(command, sampling.seed, "Seeds sampling and the random method");
 }
 
 inline void add_budget_flags(CLI::App& command, GenerateFlags& flags) {
@@ -66,6 +66,9 @@ inline void add_generate_command(CLI::App& app, CommonFlags& common) {
       ->transform(CLI::IsMember({"dense", "paged"}, CLI::ignore_case))
       ->default_str("dense");
   add_budget_flags(command, flags);
+  command.parse_complete_callback([&command, &flags] {
+    if (flags.evict) refuse_idle_method_flags(command, {*flags.evict}, "--evict");
+  });
 }
 
 inline void add_perplexity_command(CLI::App& app, CommonFlags& common) {

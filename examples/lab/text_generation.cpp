@@ -12,6 +12,7 @@
 
 #include "attn/lab/endless.hpp"
 #include "attn/lab/generation.hpp"
+#include "attn/lab/terminal_text.hpp"
 #include "attn/lab/token_kinds.hpp"
 #include "console.hpp"
 #include "inputs.hpp"
@@ -50,13 +51,6 @@ class Speller {
   const lab::Tokenizer& tokenizer_;
   std::int32_t before_;
 };
-
-/// Sampling can draw control characters, which a terminal would obey.
-void print_generated(std::string text) {
-  const auto is_control = [](unsigned char c) { return (c < ' ' && c != '\n' && c != '\t') || c == 0x7F; };
-  if (::isatty(STDOUT_FILENO) != 0) std::replace_if(text.begin(), text.end(), is_control, ' ');
-  print(text);
-}
 
 std::shared_ptr<const lab::Contest> contest_of_one(const Model& model, const std::filesystem::path& folder,
                                                    const GenerateFlags& flags) {
@@ -124,8 +118,11 @@ void run_generate(const CommonFlags& common, const GenerateFlags& flags) {
   std::string added;
   Speller spell(tokenizer, prompt.back());
   ProgressLine progress;
+  // Sampling can draw control characters, which a terminal would obey.
+  const bool is_terminal = ::isatty(STDOUT_FILENO) != 0;
+  lab::detail::TerminalText harmless;
   const auto on_token = [&](std::int32_t id) {
-    if (!common.json) return print_generated(spell(id));
+    if (!common.json) return print(is_terminal ? harmless(spell(id)) : spell(id));
     ids.push_back(id);
     added += spell(id);
     progress("generating", std::ssize(ids), flags.max_tokens);
@@ -135,7 +132,7 @@ void run_generate(const CommonFlags& common, const GenerateFlags& flags) {
                .stop_on_eos = !flags.ignore_eos && !flags.forever,
                .sampling = flags.sampling,
                .on_token = on_token});
-  if (!common.json) return print("\n");
+  if (!common.json) return print(harmless("\n"));
   progress("generating", 1, 1);
   print_json({{"ids", ids},
               {"text", added},

@@ -16,6 +16,7 @@
 
 #include "attn/lab/endless.hpp"
 #include "attn/lab/generation.hpp"
+#include "attn/lab/terminal_text.hpp"
 #include "attn/lab/token_kinds.hpp"
 #include "support/error_line.hpp"
 #include "support/program.hpp"
@@ -194,6 +195,16 @@ done)sh");
   CHECK(slurp(folder.path() / "errors").find("standard output") != std::string::npos);
 }
 #endif
+
+TEST_CASE("a terminal gets no control character, even one that comes a byte at a time") {
+  attn::lab::detail::TerminalText shown;
+  CHECK(shown("a\x1B[\x7F\r\t\n") == "a [  \t\n");
+  CHECK(shown("\xC2\x80|\xC2\x9F|\xC2\xA0|\xC2") == " | |\xC2\xA0|");
+  CHECK(shown("\x9B") == " ");
+  CHECK(shown("\xE2\x80").empty());
+  CHECK(shown("\x9C") == "\xE2\x80\x9C");
+  CHECK(shown("\x9B|\xE2|") == "\xEF\xBF\xBD|\xEF\xBF\xBD|");
+}
 
 TEST_CASE("generate refuses what it cannot do before it prints anything") {
   const auto refuses = [](const Words& flags, int code, const std::string& cause,

@@ -20,15 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void check_fails(const Words& arguments, int code, const std::string& cause) {
-  const Run result = run(arguments);
-  INFO(result.errors);
-  CHECK(result.code == code);
-  CHECK(result.out.empty());
-  CHECK(result.errors.find(cause) != std::string::npos);
-  CHECK(std::count(result.errors.begin(), result.errors.end(), '\n') == 1);
-}
-
 }  // namespace
 
 TEST_CASE("tokenize, perplexity and generate print one JSON document each") {
@@ -317,6 +308,14 @@ TEST_CASE("usage errors exit with 2 and other errors with 1, each with one line"
   check_fails({"evict", "--model", model(), "--context", "100", "--methods", "snapkv,vatp"}, 1,
               "raise keep to 0.39");
   check_fails({"evict", "--depths", "0.5"}, 2, "--task passkey");
+  check_fails({"evict", "--methods", "h2o,l2", "--window", "8"}, 2, "--window applies only to snapkv");
+  check_fails({"demo", "--page", "8"}, 2, "quest; expected one of them in --methods");
+  check_fails({"generate", "--evict", "h2o", "--sinks", "2"}, 2, "one of them in --evict");
+  check_fails({"evict", "--model", "/no/such", "--methods", "random:streaming", "--sinks", "2"}, 1,
+              "/no/such");
+  for (const char* command : {"evict", "generate", "blend"})
+    check_fails({command, "--seed", "-1"}, 2, "got -1; expected a whole number");
+  check_fails({"evict", "--seed", "18446744073709551616"}, 2, "to 18446744073709551615");
   check_fails({"evict", "--keep", "0.2,1.5"}, 2, "1.5");
   check_fails({"perplexity", "--context", "-3"}, 2, "--context");
   check_fails({"evcit"}, 2, "evcit");

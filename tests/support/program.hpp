@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -52,4 +53,14 @@ inline Run run(const Words& arguments, const std::filesystem::path& cache = {},
   command += ">" + shell_word(scratch.path() / "out") + "2>" + shell_word(scratch.path() / "errors");
   const int status = std::system(command.c_str());
   return {WEXITSTATUS(status), slurp(scratch.path() / "out"), slurp(scratch.path() / "errors")};
+}
+
+/// Checks that the program ends with this code, no output and one line that holds `cause`.
+inline void check_fails(const Words& arguments, int code, const std::string& cause) {
+  const Run result = run(arguments);
+  INFO(result.errors);
+  CHECK(result.code == code);
+  CHECK(result.out.empty());
+  CHECK(result.errors.find(cause) != std::string::npos);
+  CHECK(std::count(result.errors.begin(), result.errors.end(), '\n') == 1);
 }
