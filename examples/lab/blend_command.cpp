@@ -71,9 +71,9 @@ class BlendRun {
     set_controls_apart(document, "rows", "controls", asked_);
     const std::string title = join("Blending ", subject, " on ", model_name(common_));
     const std::string tables =
-        join(whole_line(title), "\n(chunks prefilled ", has_lead ? "after BOS" : "alone", " and read from ",
-             flags_.store ? "disk" : "memory", "; check layer ", flags_.check_layer, ";\n", details,
-             "; 95% intervals)\n\n", to_table(sweep));
+        join(lab::printable_line(title), "\n(chunks prefilled ", has_lead ? "after BOS" : "alone",
+             " and read from ", flags_.store ? "disk" : "memory", "; check layer ", flags_.check_layer, ";\n",
+             details, "; 95% intervals)\n\n", to_table(sweep));
     files_.add(flags_.outputs, to_csv(sweep), to_svg(sweep, title));
     files_.add(flags_.json_file, lab::detail::json_line(document));
     files_.write(common_.json ? "" : tables);

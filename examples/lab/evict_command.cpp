@@ -31,7 +31,7 @@ Json evict_on_text(EvictRun& run, const std::string& text, const CommonFlags& co
   note_if_few(flags.samples);
   note_if_overlapping(sweep);
   const std::string tables =
-      join("Evicting the KV cache of ", whole_line(run.name()), " after ", flags.context,
+      join("Evicting the KV cache of ", lab::printable_line(run.name()), " after ", flags.context,
            " tokens\n(against the full cache on the next ", flags.continuation, "; ", flags.samples,
            " samples; 95% intervals)\n\n", table(sweep));
   const std::vector<std::int32_t> first = lab::detail::passage_of(ids, task, 0);
@@ -53,7 +53,7 @@ Json report_questions(EvictRun& run, const lab::QuestionSweep& sweep, const std:
                       const Json& settings, const CommonFlags& common, const EvictFlags& flags) {
   const std::string title = join(run.name(), " on ", subject);
   const std::string tables =
-      join(whole_line(title), "\n(", sweep.questions.size(), " prompts as ",
+      join(lab::printable_line(title), "\n(", sweep.questions.size(), " prompts as ",
            settings["chat"].get<std::string>(), "; 95% intervals)\n\n", to_table(sweep));
   note_if_beyond_training(run.contest().config(), longest_text(sweep));
   note_if_few(sweep.rows.front().examples);

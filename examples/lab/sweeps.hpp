@@ -67,8 +67,6 @@ std::optional<std::string> predictions_path(const CommonFlags& common, const Fla
   return path;
 }
 
-inline std::string whole_line(const std::string& text) { return attn::lab::detail::Printable(text).text; }
-
 inline void note_if_few(std::int64_t samples) {
   if (samples < EvictFlags().samples)
     note("with a sample size of ", samples, ", bootstrap intervals are too narrow");
