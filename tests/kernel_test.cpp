@@ -29,6 +29,33 @@ TEST_CASE_TEMPLATE("1, 2 and 5 threads give the same bits", T, float, attn::bf16
   }
 }
 
+/// The last `queries` queries at once, against the same in chunks, each of which sees only the keys up to it.
+template <class T, class S>
+void check_invariance(const S& spec, std::int64_t keys, std::int64_t queries, std::int64_t dim) {
+  const auto q = noise<T>({1, 4, queries, dim}, 1);
+  const auto k = noise<T>({1, 1, keys, dim}, 2);
+  const auto whole = attn::attend(attn::Cpu{.threads = 1, .batch_invariant = true}, spec, q, k, k);
+  for (const std::int64_t chunk : {1, 3, 16}) {
+    for (std::int64_t first = 0; first + chunk <= queries; first += chunk) {
+      const auto past = k.view().slice(2, 0, keys - queries + first + chunk);
+      const auto part = attn::attend(attn::Cpu{.threads = 2, .batch_invariant = true}, spec,
+                                     q.view().slice(2, first, chunk), past, past);
+      CHECK(same_bits(part.out, whole.out.view().slice(2, first, chunk)));
+      CHECK(same_bits(part.lse, whole.lse.view().slice(2, first, chunk)));
+    }
+  }
+}
+
+TEST_CASE_TEMPLATE("batch_invariant gives prefill, chunks and decoding the same bits", T, float, attn::bf16) {
+  check_invariance<T>(kCausal.masked(), 40, 40, 7);
+  check_invariance<T>(kCausal.masked(), 975, 35, 24);  // across the end of a segment
+  check_invariance<T>(Recipe{{MaskKind::Causal}, 32}.everything(4), 1930, 20, 32);
+}
+
+TEST_CASE("batch_invariant holds where segments would otherwise grow") {
+  check_invariance<float>(kCausal.masked(), 128 * 960 + 1, 2, 16);
+}
+
 TEST_CASE("every thread uses the caller's rounding mode, and the caller keeps it") {
   const auto q = noise({1, 4, 256, 32}, 1);
   const auto nearest = attn::attend(attn::Cpu{.threads = 2}, kCausal.masked(), q, q, q);

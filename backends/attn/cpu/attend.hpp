@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -25,6 +26,7 @@ class AttendWorker {
       : value_dim_(static_cast<int>(call.problem.value_dim)),
         sweep_(call, blocking, rotated, arena),
         own_(arena.take<float>(SegmentSums<Layout>::size(blocking.panels, value_dim_))),
+        rows_(arena.take<float>(Layout::kStripRows * round_up(value_dim_, kLanes))),
         joined_(blocking.panels, value_dim_, arena) {}
 
   Sweep<Layout, C>& sweep() { return sweep_; }
@@ -42,14 +44,25 @@ class AttendWorker {
 
   template <class Out>
   void write(const C& call, View<Out> out, View<float> lse) const {
-    for (int panel = 0; panel < sweep_.panels(); ++panel) {
-      sweep_.for_each_query(panel, [&](int panel_row, Site site) {
-        const int row = panel * Layout::kRows + panel_row;
-        const std::int32_t batch = call.local(site.batch);
-        Out* const to = value_dim_ > 0 ? out.at(batch, site.head, site.q_index) : nullptr;
-        const float row_lse = joined_[row].write(call.sinks, site.head, value_dim_, to, out.stride(3));
-        if (lse.given()) *lse.at(batch, site.head, site.q_index) = row_lse;
-      });
+    const std::int64_t stride = round_up(value_dim_, kLanes);
+    for (int strip = 0; strip < sweep_.strips(); ++strip) {
+      double factors[Layout::kStripRows] = {};
+      bool is_blank[Layout::kStripRows] = {};
+      Out* to[Layout::kStripRows] = {};
+      const int lanes = sweep_.lanes(strip);
+      for (int lane = 0; lane < lanes; ++lane) {
+        const Site site = sweep_.query(strip * Layout::kStripRows + lane);
+        const Finish finish = joined_.finish(strip * Layout::kStripRows + lane, call.sinks, site.head);
+        factors[lane] = finish.factor;
+        is_blank[lane] = finish.sees_nothing;
+        if (value_dim_ > 0) to[lane] = out.at(call.local(site.batch), site.head, site.q_index);
+        if (lse.given()) *lse.at(call.local(site.batch), site.head, site.q_index) = finish.lse;
+      }
+      joined_.unpack(strip * Layout::kStripRows, factors, value_dim_, rows_, stride);
+      for (int lane = 0; lane < lanes; ++lane) {
+        if (is_blank[lane]) std::fill_n(rows_ + lane * stride, value_dim_, 0.0F);
+        narrow(rows_ + lane * stride, value_dim_, to[lane], out.stride(3));
+      }
     }
   }
 
@@ -81,6 +94,7 @@ class AttendWorker {
   int value_dim_;
   Sweep<Layout, C> sweep_;
   float* own_;
+  float* rows_;  ///< one strip's outputs
   JoinedSums<Layout> joined_;
 };
 
@@ -98,10 +112,11 @@ class Attend {
   Attend(const Team& team, const C& call)
       : team_(team),
         call_(call),
-        blocking_(call.problem, call.first_sequence,
-                  team.size() == 1 ? 1 : kTasksPerThread / 2 * team.size()),
+        blocking_(call.problem, call.first_sequence, team.size() == 1 ? 1 : kTasksPerThread / 2 * team.size(),
+                  // Mixed heads run modifiers in another loop, which a compiler may round otherwise.
+                  !team.is_invariant() || decltype(call.modifiers)::kNone),
         blocks_(blocking_.heads * blocking_.per_head),
-        slots_(Segments::most_shared(call.problem)),
+        slots_(Segments::most_shared(call.problem, team.is_invariant())),
         slot_floats_(SegmentSums<Layout>::size(blocking_.panels, static_cast<int>(call.problem.value_dim))),
         splits_(team.size() > 1 && slots_ > 1 && blocks_ < kTasksPerThread * team.size() &&
                 blocks_ * slots_ * slot_floats_ <= kMostSplitFloats) {
@@ -138,7 +153,7 @@ class Attend {
   Segments select(Worker& worker, std::int64_t block) const {
     const Head head = blocking_.head(block / blocking_.per_head);
     worker.sweep().select(head, blocking_.per_head - 1 - block % blocking_.per_head);
-    return {call_.source.count(head), call_.problem.dim};
+    return {call_.source.count(head), call_.problem.dim, team_.is_invariant()};
   }
 
   float* slot(std::int64_t block, std::int64_t segment) const {

@@ -27,7 +27,8 @@ template <template <class, class> class Kernel, class C, class Use>
 auto with_kernel(const Team& team, const C& call, const Use& use) {
   static_assert(!std::same_as<typename C::Value, double>, "attn: double runs on attn::Reference alone");
   using Decoding = std::conditional_t<CodedSource<typename C::Source>, CodedNarrow, Narrow>;
-  return prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call)) : use(Kernel<Decoding, C>(team, call));
+  return team.is_invariant() || prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call))
+                                                           : use(Kernel<Decoding, C>(team, call));
 }
 
 }  // namespace ATTN_DETAIL_BUILD
@@ -45,6 +46,9 @@ struct Cpu {
   /// The caller's own pool, which then gets at most `threads` jobs at a time. Without it, OpenMP runs them,
   /// or POSIX threads in a build without OpenMP.
   ParallelFor parallel_for = {};
+
+  /// Gives a query the same bits in a prefill, in any chunk of one, and in decoding, which is then slower.
+  bool batch_invariant = false;
 
   /// The instruction set that this program's flags chose: "avx512", "avx2", "neon" or "portable".
   static constexpr std::string_view isa() { return detail::cpu::kIsa.name; }
@@ -107,7 +111,7 @@ struct Cpu {
   }
 
  private:
-  detail::cpu::Team team(double work) const { return {thread_count(), parallel_for, work}; }
+  detail::cpu::Team team(double work) const { return {thread_count(), parallel_for, work, batch_invariant}; }
 };
 
 }  // namespace ATTN_DETAIL_BUILD

@@ -29,7 +29,9 @@ struct NarrowOf {
   static constexpr int kStrips = 4;
   static constexpr int kRows = kStrips;
   static constexpr int kTileKeys = TileKeys;
-  static constexpr bool kLooksAhead = true;
+
+  /// A tile is read about once, so memory is the cost.
+  static constexpr bool kStreams = true;
 
   /// A panel's matrices are [row][channel or key], padded with zeros to whole vectors.
   static constexpr int kInterleave = 1;
@@ -53,6 +55,24 @@ struct NarrowOf {
   static constexpr int steps_per_key(int panels, int dim, int value_dim) {
     const auto value_blocks = static_cast<int>(ceil_div(value_dim, kBlockWidth * kLanes));
     return std::max(1, panels * padded(dim) / (kBlockWidth * kLanes) + panels * value_blocks);
+  }
+
+  static void aim(Lookahead& ahead, const Lookahead::Row* rows, int count, int panels,
+                  Lookahead::Sizes sizes) {
+    ahead.aim(rows, count, steps_per_key(panels, sizes.dim, sizes.value_dim), sizes.key_bytes,
+              sizes.value_bytes);
+  }
+
+  /// A strip is one row, so these only copy.
+  static void pack(const float* row, std::int64_t /*stride*/, int dim, float* strip) {
+    for (int c = 0; c < dim; c += kLanes) store(strip + c, load(row + c));
+  }
+
+  static void unpack(const double* strip, const double* factor, int dim, float* row,
+                     std::int64_t /*stride*/) {
+    for (int c = 0; c < dim; c += kLanes) {
+      for (int lane = 0; lane < kLanes; ++lane) row[c + lane] = static_cast<float>(strip[c + lane] * *factor);
+    }
   }
 
   template <int Width>

@@ -7,9 +7,9 @@
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
 
-// A panel is the set of query rows that one register block works on. It is made of strips, and a strip holds
-// queries of a single head, so that a policy sees one head across a vector. `Wide` and `Narrow` are the two
-// layouts of a panel; the loops above them are the same.
+// A panel is the set of query rows that one register block works on. It is made of strips. A strip holds
+// queries of a single head, so that a policy sees one head across a vector, unless a head has too few to fill
+// it. `Wide` and `Narrow` are the two layouts of a panel; the loops above them are the same.
 
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
@@ -19,8 +19,11 @@ template <class Layout>
 struct PanelSites {
   std::int32_t q_pos[Layout::kRows];
   std::int32_t q_index[Layout::kRows];
-  TileBounds bounds[Layout::kStrips];  ///< the head and the query ranges of each strip
+  std::int32_t head[Layout::kRows];
+  TileBounds bounds[Layout::kStrips];  ///< the query ranges of each strip, and its first head
+  int lanes[Layout::kStrips];          ///< how many of each are real
   int strips;                          ///< how many are in use
+  bool mixes_heads;                    ///< within a strip
 };
 
 /// The key half. Lanes past the last key repeat it.

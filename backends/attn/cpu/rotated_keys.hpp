@@ -19,13 +19,13 @@ std::int64_t rotated_floats(const C& call, const Blocking<Layout>& blocking) {
   constexpr std::int64_t kMostGrowth = 8 << 20;
   constexpr auto kGrowthPerElement = static_cast<std::int64_t>(sizeof(float) - sizeof(typename C::Value));
   const std::int64_t floats = blocking.heads * call.problem.keys * call.problem.dim;
-  const bool pays = call.rotate_keys && !Layout::kLooksAhead && blocking.per_head > 2;
+  const bool pays = call.rotate_keys && !Layout::kStreams && blocking.per_head > 2;
   return pays && floats * kGrowthPerElement <= kMostGrowth ? floats : 0;
 }
 
 template <class Layout, class C>
 void rotate_keys(const Team& team, const C& call, const Blocking<Layout>& blocking, float* rotated) {
-  if constexpr (!Layout::kLooksAhead && !std::same_as<decltype(call.rotation), NoRotation>) {
+  if constexpr (!Layout::kStreams && !std::same_as<decltype(call.rotation), NoRotation>) {
     const std::int64_t tiles = ceil_div(call.problem.keys, kMostTileKeys);
     team.run(rotated == nullptr ? 0 : blocking.heads * tiles, [&](int /*worker*/, std::int64_t task) {
       const Head head = blocking.head(task / tiles);

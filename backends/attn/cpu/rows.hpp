@@ -59,6 +59,17 @@ void widen(const T* from, std::int64_t stride, int count, float* to) {
   for (; i < count; ++i) to[i] = convert<float>(from[i * stride]);
 }
 
+/// The reverse of `widen`.
+template <class T>
+[[gnu::noinline]] void narrow(const float* from, int count, T* to, std::int64_t stride) {
+  int i = 0;
+  for (; stride == 1 && i + kLanes <= count; i += kLanes) {
+    ATTN_DETAIL_INDEPENDENT
+    for (int lane = 0; lane < kLanes; ++lane) to[i + lane] = convert<T>(from[i + lane]);
+  }
+  for (; i < count; ++i) to[i * stride] = convert<T>(from[i]);
+}
+
 /// True if the rows hold no infinity and no NaN.
 template <class T>
 bool all_finite(const T* const* rows, int count, int dim) {

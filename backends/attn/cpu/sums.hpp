@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
@@ -46,36 +47,27 @@ class SegmentSums {
   std::int64_t width_;
 };
 
-/// One query's softmax over all the segments.
-struct JoinedRow {
-  double peak;
-  double total;
-  const double* sums;
-  std::int64_t step;  ///< from one channel's sum to the next
-
-  /// Writes the output, a channel every `stride` elements, and gives its log-sum-exp.
-  template <class Out>
-  [[gnu::noinline]] float write(SinkLogits sinks, std::int32_t head, int value_dim, Out* out,
-                                std::int64_t stride) const {
-    const bool sees_nothing = total == 0;
-    const Sunk<double> sunk = sinks.join(head, sees_nothing ? -kInfinity<double> : peak + std::log(total));
-    if (sees_nothing) {
-      for (std::int64_t c = 0; c < value_dim; ++c) out[c * stride] = convert<Out>(0.0);
-    } else {
-      const double factor = sunk.kept / total;
-      const JoinedRow row = *this;  // a copy stays in registers
-      for (std::int64_t c = 0; c < value_dim; ++c)
-        out[c * stride] = convert<Out>(row.sums[c * row.step] * factor);
-    }
-    return static_cast<float>(sunk.lse);
-  }
+/// What turns one query's sums into its output, and its log-sum-exp.
+struct Finish {
+  double factor;
+  float lse;
+  bool sees_nothing;
 };
+
+[[gnu::noinline]] inline Finish finish_of(double peak, double total, SinkLogits sinks, std::int32_t head) {
+  const bool sees_nothing = total == 0;
+  const Sunk<double> sunk = sinks.join(head, sees_nothing ? -kInfinity<double> : peak + std::log(total));
+  return {sees_nothing ? 0 : sunk.kept / total, static_cast<float>(sunk.lse), sees_nothing};
+}
 
 /// A block's online softmax over all the segments so far, in double.
 template <class Layout>
 class JoinedSums {
   static constexpr int kRows = Layout::kRows;
   static constexpr int kInterleave = Layout::kInterleave;
+
+  /// A panel's sums come in whole runs of this fixed length, which -O2 vectorises.
+  static constexpr int kRun = kInterleave == 1 ? kLanes : kInterleave;
 
  public:
   JoinedSums(int panels, int value_dim, Arena& arena)
@@ -86,14 +78,15 @@ class JoinedSums {
 
   void clear(int panels) {
     panels_ = panels;
+    is_empty_ = true;
     std::fill_n(peak_, panels * kRows, std::numeric_limits<float>::lowest());
     std::fill_n(total_, panels * kRows, 0.0);
-    std::fill_n(sums_, panels * kRows * width_, 0.0);
   }
 
   /// Out of line, so that a segment gets the same bits whether it was summed by this thread or another.
   [[gnu::noinline]] void join(const SegmentSums<Layout>& segment) {
     const Softmax part = segment[0];
+    if (std::exchange(is_empty_, false)) return start_with(part);
     for (int first = 0; first < panels_ * kRows; first += kInterleave) {
       double old_factor[kInterleave];
       double new_factor[kInterleave];
@@ -108,22 +101,40 @@ class JoinedSums {
       }
       double* sums = sums_ + first * width_;
       const float* added = part.sums + first * width_;
-      for (int c = 0; c < width_; ++c, sums += kInterleave, added += kInterleave) {
-        for (int lane = 0; lane < kInterleave; ++lane) {
-          sums[lane] = sums[lane] * old_factor[lane] + added[lane] * new_factor[lane];
+      for (std::int64_t i = 0; i < width_ * kInterleave; i += kRun) {
+        for (int lane = 0; lane < kRun; ++lane) {
+          sums[i + lane] = sums[i + lane] * old_factor[lane % kInterleave] +
+                           added[i + lane] * new_factor[lane % kInterleave];
         }
       }
     }
   }
 
-  JoinedRow operator[](int row) const {
-    return {peak_[row], total_[row], sums_ + row / kInterleave * kInterleave * width_ + row % kInterleave,
-            kInterleave};
+  Finish finish(int row, SinkLogits sinks, std::int32_t head) const {
+    return finish_of(peak_[row], total_[row], sinks, head);
+  }
+
+  /// Writes the sums of the strip that starts at `row`, each times its factor, to `rows`.
+  void unpack(int row, const double* factors, int value_dim, float* rows, std::int64_t stride) const {
+    if (is_empty_) return;
+    Layout::unpack(sums_ + row / kInterleave * kInterleave * width_ + row % kInterleave, factors, value_dim,
+                   rows, stride);
   }
 
  private:
+  void start_with(Softmax part) {
+    for (int row = 0; row < panels_ * kRows; ++row) {
+      peak_[row] = part.peak[row];
+      total_[row] = part.total[row];
+    }
+    for (std::int64_t i = 0; i < panels_ * kRows * width_; i += kRun) {
+      for (int lane = 0; lane < kRun; ++lane) sums_[i + lane] = part.sums[i + lane];
+    }
+  }
+
   std::int64_t width_;
   int panels_ = 0;
+  bool is_empty_ = true;
   double* peak_;
   double* total_;
   double* sums_;

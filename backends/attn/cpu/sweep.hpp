@@ -46,7 +46,7 @@ class Sweep {
         tile_(call, rotated, arena),
         sites_(arena.take<PanelSites<Layout>>(blocking.panels)),
         queries_(arena.take<float>(std::int64_t{blocking.panels} * kRows * width_)),
-        row_(arena.take<float>(dim_)),
+        rows_(arena.take<float>(kStripRows * round_up(dim_, kLanes))),
         logits_(arena.take<float>(kRows * Layout::kTileKeys)),
         visible_(arena.take<std::int32_t>(kRows * Layout::kTileKeys)) {}
 
@@ -69,18 +69,15 @@ class Sweep {
   int panels() const { return panels_; }
   Tile<Layout, C>& tile() { return tile_; }
 
-  /// Calls `visit(row, site)` for the panel's real queries, leaving out the padding.
-  template <class Visit>
-  void for_each_query(int panel, const Visit& visit) const {
-    const PanelSites<Layout>& sites = sites_[panel];
-    for (int strip = 0; strip < sites.strips; ++strip) {
-      const TileBounds& bounds = sites.bounds[strip];
-      for (int lane = 0; lane <= bounds.q_index.max - bounds.q_index.min; ++lane) {
-        const int row = strip * kStripRows + lane;
-        visit(row,
-              Site{bounds.batch, bounds.head, bounds.kv_head, sites.q_pos[row], 0, sites.q_index[row], 0});
-      }
-    }
+  /// The block's strips that are in use, and below how many of one's rows are real queries.
+  int strips() const { return (panels_ - 1) * Layout::kStrips + sites_[panels_ - 1].strips; }
+  int lanes(int strip) const { return sites_[strip / Layout::kStrips].lanes[strip % Layout::kStrips]; }
+
+  /// The query half of the sites of one of the block's rows.
+  Site query(int row) const {
+    const PanelSites<Layout>& panel = sites_[row / kRows];
+    const int own = row % kRows;
+    return {head_.batch, panel.head[own], head_.kv_head, panel.q_pos[own], 0, panel.q_index[own], 0};
   }
 
   /// False if the mask's `classify` rules out all these keys for the whole block.
@@ -107,45 +104,61 @@ class Sweep {
 
  private:
   void place(PanelSites<Layout>& panel, int slot, std::int64_t strip) const {
-    const auto head = static_cast<std::int32_t>(head_.kv_head * call_.group() + strip % call_.group());
-    const std::int64_t first = strip / call_.group() * kStripRows;
-    const Range indices{static_cast<std::int32_t>(first),
-                        static_cast<std::int32_t>(std::min(first + kStripRows, call_.problem.queries) - 1)};
-    std::int32_t* const q_pos = panel.q_pos + slot * kStripRows;
+    const std::int64_t group = call_.group();
+    const bool mixes = blocking_.mixes_heads;
+    const std::int64_t first = (mixes ? strip : strip / group) * kStripRows;
+    const std::int64_t lanes =
+        std::min<std::int64_t>(kStripRows, call_.problem.queries * (mixes ? group : 1) - first);
+    const int row = slot * kStripRows;
     Range positions{INT32_MAX, INT32_MIN};
     for (int lane = 0; lane < kStripRows; ++lane) {
-      const std::int32_t index = indices.min + std::min(lane, indices.max - indices.min);
-      panel.q_index[slot * kStripRows + lane] = index;
-      q_pos[lane] = call_.query_site(head_.batch, head, index).q_pos;
-      positions = {smaller(positions.min, q_pos[lane]), larger(positions.max, q_pos[lane])};
+      const std::int64_t nth = first + std::min<std::int64_t>(lane, lanes - 1);
+      const auto index = static_cast<std::int32_t>(mixes ? nth / group : nth);
+      const auto head = static_cast<std::int32_t>(head_.kv_head * group + (mixes ? nth : strip) % group);
+      const std::int32_t position = call_.query_position(head_, head, index);
+      panel.head[row + lane] = head;
+      panel.q_index[row + lane] = index;
+      panel.q_pos[row + lane] = position;
+      positions = {smaller(positions.min, position), larger(positions.max, position)};
     }
-    panel.bounds[slot] = {head_.batch, head, head_.kv_head, positions, {}, indices, {}};
+    const Range indices{panel.q_index[row], panel.q_index[row + kStripRows - 1]};
+    panel.bounds[slot] = {head_.batch, panel.head[row], head_.kv_head, positions, {}, indices, {}};
+    panel.lanes[slot] = static_cast<int>(lanes);
+    panel.mixes_heads = mixes;
   }
 
-  /// Widens, rotates and scales the block's queries into the layout's order.
+  /// Widens, rotates and scales the block's queries into the layout's order. Padding is zeros.
   [[gnu::noinline]] void pack() {
-    std::fill_n(queries_, std::int64_t{panels_} * kRows * width_, 0.0F);
-    const auto scale = static_cast<float>(call_.scale);
-    for (int panel = 0; panel < panels_; ++panel) {
-      float* const packed = queries_ + std::int64_t{panel} * kRows * width_;
-      for_each_query(panel, [&](int row, Site site) {
-        widen(call_.q.at(call_.local(site.batch), site.head, site.q_index), call_.q.stride(3), dim_, row_);
+    const std::int64_t stride = round_up(dim_, kLanes);
+    const Floats scale = splat(static_cast<float>(call_.scale));
+    for (int strip = 0; strip < panels_ * Layout::kStrips; ++strip) {
+      std::fill_n(rows_, kStripRows * stride, 0.0F);
+      for (int lane = 0; strip < strips() && lane < lanes(strip); ++lane) {
+        const Site site = query(strip * kStripRows + lane);
+        float* const row = rows_ + lane * stride;
+        widen(call_.q.at(call_.local(site.batch), site.head, site.q_index), call_.q.stride(3), dim_, row);
         if constexpr (!std::same_as<decltype(call_.rotation), NoRotation>) {
-          rotate_row(call_.rotation, call_.rotary_query(site), row_);
+          rotate_row(call_.rotation, call_.rotary_query(site), row);
         }
-        for (int c = 0; c < dim_; ++c) packed[cell<Layout>(row, c, width_)] = row_[c] * scale;
-      });
+        for (int c = 0; c < dim_; c += kLanes) store(row + c, load(row + c) * scale);
+      }
+      float* const panel = queries_ + std::int64_t{strip} / Layout::kStrips * kRows * width_;
+      Layout::pack(rows_, stride, dim_,
+                   panel + cell<Layout>(strip % Layout::kStrips * kStripRows, 0, width_));
     }
   }
 
   Coverage coverage(const PanelSites<Layout>& panel, Range k_pos, Range k_index) const {
+    // Bounds have one head, so a strip of several is asked about each.
+    const int step = kStripRows > 1 && panel.mixes_heads ? 1 : kStripRows;
     Coverage whole = Coverage::Empty;
-    for (int strip = 0; strip < panel.strips; ++strip) {
-      TileBounds bounds = panel.bounds[strip];
+    for (int row = 0; row < panel.strips * kStripRows; row += step) {
+      TileBounds bounds = panel.bounds[row / kStripRows];
+      bounds.head = panel.head[row];
       bounds.k_pos = k_pos;
       bounds.k_index = k_index;
       const Coverage part = classify(call_.mask, bounds);
-      if (strip > 0 && part != whole) return Coverage::Partial;
+      if (row > 0 && part != whole) return Coverage::Partial;
       whole = part;
     }
     return whole;
@@ -164,7 +177,7 @@ class Sweep {
       if (logits.count == 0) return logits;
     }
     if (!std::exchange(is_packed_, true)) pack();
-    if constexpr (Layout::kLooksAhead) tile_.look_ahead(panels_);
+    tile_.look_ahead(panels_);
     Layout::dot(queries_ + std::int64_t{panel} * kRows * width_, sites.strips, tile_.keys(), logits.count,
                 dim_, logits_, tile_.ahead());
     if constexpr (!decltype(call_.modifiers)::kNone) {
@@ -202,7 +215,7 @@ class Sweep {
   Tile<Layout, C> tile_;
   PanelSites<Layout>* sites_;
   float* queries_;
-  float* row_;
+  float* rows_;  ///< one strip's queries
   float* logits_;
   std::int32_t* visible_;
   Head head_;

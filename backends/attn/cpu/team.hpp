@@ -65,12 +65,16 @@ class Team {
  public:
   /// `work` counts multiply-adds, roughly. Small work stays on fewer threads, as waking one costs
   /// microseconds.
-  Team(int threads, const ParallelFor& pool, double work) : pool_(pool) {
+  Team(int threads, const ParallelFor& pool, double work, bool is_invariant = false)
+      : pool_(pool), is_invariant_(is_invariant) {
     constexpr double kWorkPerThread = 1 << 16;
     size_ = static_cast<int>(std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(threads)));
   }
 
   int size() const { return size_; }
+
+  /// Whether a row's bits must not depend on how many rows and keys the operation has, either.
+  bool is_invariant() const { return is_invariant_; }
 
   /// Calls `task(worker, i)` for each i below `count`, with `worker` below `size()`. The first exception
   /// stops the queue and reaches the caller.
@@ -115,6 +119,7 @@ class Team {
   }
 
   const ParallelFor& pool_;
+  bool is_invariant_;
   int size_;
 };
 

@@ -108,7 +108,7 @@ class RowTile {
     head_ = head;
     indices_ = indices;
     positions_ = position_range(call_.source, head, indices);
-    if constexpr (Layout::kLooksAhead) lists_.move_to(head, indices);
+    lists_.move_to(head, indices);
     is_looking_ = has_sites_ = has_keys_ = has_values_ = is_checked_ = has_finite_ = false;
   }
 
@@ -124,10 +124,8 @@ class RowTile {
 
   const Rows<T>& keys() {
     if (std::exchange(has_keys_, true)) return keys_;
-    if (!Layout::kLooksAhead && rotated_ != nullptr) {
-      const std::int64_t first =
-          (call_.local(head_.batch) * call_.problem.kv_heads + head_.kv_head) * call_.problem.keys;
-      for (int i = 0; i < count(); ++i) keys_.floats[i] = rotated_ + (first + index(i)) * dim_;
+    if (is_rotated()) {
+      for (int i = 0; i < count(); ++i) keys_.floats[i] = rotated_key(index(i));
     } else if (call_.rotate_keys || !point_at<Keys>(dim_, keys_)) {
       copy_keys(call_, head_, indices_, copies(key_copies_, dim_), keys_.floats);
       use_copies(keys_);
@@ -171,8 +169,10 @@ class RowTile {
     if (count > 0 && list(first, count, lists_.next())) {
       lists_.next_is_filled(first, count);
       constexpr int kBytes = sizeof(T);
-      ahead_.aim(lists_.next(), count, Layout::steps_per_key(panels, dim_, value_dim_), dim_ * kBytes,
-                 value_dim_ * kBytes);
+      for (int i = 0; is_rotated() && i < count; ++i) lists_.next()[i].key = rotated_key(first + i);
+      Layout::aim(
+          ahead_, lists_.next(), count, panels,
+          {dim_, value_dim_, dim_ * (is_rotated() ? int{sizeof(float)} : kBytes), value_dim_ * kBytes});
     } else {
       ahead_ = {};
     }
@@ -180,6 +180,13 @@ class RowTile {
 
  private:
   std::int32_t index(int i) const { return indices_.min + std::min(i, count() - 1); }
+
+  bool is_rotated() const { return !Layout::kStreams && rotated_ != nullptr; }
+
+  const float* rotated_key(std::int32_t at) const {
+    const Problem& p = call_.problem;
+    return rotated_ + ((call_.local(head_.batch) * p.kv_heads + head_.kv_head) * p.keys + at) * dim_;
+  }
 
   /// Finds the rows of the next tile, and starts on what else it needs. False if they cannot be read in
   /// place.
@@ -204,7 +211,7 @@ class RowTile {
   bool point_at(int dim, Rows<T>& rows) {
     if (!Layout::template reads_in_place<T>(dim)) return false;
     rows.are_halves = !std::same_as<T, float>;
-    if (Layout::kLooksAhead && lists_.has_own()) {
+    if (Layout::kStreams && lists_.has_own()) {
       const Lookahead::Row* const listed = lists_.own();
       for (int i = 0, end = count(); i < end; ++i)
         rows.point(i, static_cast<const T*>(std::same_as<From, Keys> ? listed[i].key : listed[i].value));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
 
@@ -11,6 +12,7 @@
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
+#include "attn/cpu/transpose.hpp"
 
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
@@ -30,8 +32,8 @@ struct Wide {
   /// Whole blocks of 6. A panel's logits then take 6 or 24 KiB of L1, and fixed costs per tile are about 1%.
   static constexpr int kTileKeys = kMostTileKeys;
 
-  /// A tile is used by many panels, so the hardware's prefetching is enough.
-  static constexpr bool kLooksAhead = false;
+  /// Many panels use a tile, so the arithmetic is the cost.
+  static constexpr bool kStreams = false;
 
   /// A panel's matrices are [channel or key][row].
   static constexpr int kInterleave = kRows;
@@ -49,6 +51,34 @@ struct Wide {
     return std::same_as<T, float>;
   }
 
+  /// Aims at `count` rows, to be fetched between the blocks of `panels` panels' products.
+  static void aim(Lookahead& ahead, const Lookahead::Row* rows, int count, int panels,
+                  Lookahead::Sizes sizes) {
+    ahead.aim_in_leaps(rows, count, panels * (kTileKeys + sizes.value_dim) / kBlockHeight, sizes);
+  }
+
+  /// Puts a strip's rows, `stride` apart, into its lanes.
+  [[gnu::noinline]] static void pack(const float* rows, std::int64_t stride, int dim, float* strip) {
+    std::int64_t c = 0;
+    for (; c + kLanes <= dim; c += kLanes) transpose(rows + c, stride, strip + c * kRows, kRows);
+    for (; c < dim; ++c) {
+      for (int lane = 0; lane < kLanes; ++lane) strip[c * kRows + lane] = rows[lane * stride + c];
+    }
+  }
+
+  /// The reverse for a strip's sums, each row times its factor. The rows are written in whole vectors.
+  [[gnu::noinline]] static void unpack(const double* strip, const double* factors, int dim, float* rows,
+                                       std::int64_t stride) {
+    float square[kLanes * kLanes] = {};
+    for (int first = 0; first < dim; first += kLanes) {
+      for (int c = 0; c < std::min(kLanes, dim - first); ++c, strip += kRows) {
+        for (int lane = 0; lane < kLanes; ++lane)
+          square[c * kLanes + lane] = static_cast<float>(strip[lane] * factors[lane]);
+      }
+      transpose(square, kLanes, rows + first, stride);
+    }
+  }
+
   /// Calls `finish(row, strip, sum)` with the sum over i of a(row, i) * b[i][strip], for `Height` rows.
   template <int Height, class A, class Finish>
   ATTN_DETAIL_INLINE static void block(int first, const A& a, const float* b, int depth,
@@ -57,11 +87,12 @@ struct Wide {
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * kStrips; ++n) sums[n] = Floats{};
     for (std::int64_t i = 0; i < depth; ++i, b += kRows) {
+      Floats strips[kStrips];
       ATTN_DETAIL_UNROLL
-      for (int n = 0; n < Height * kStrips; ++n) {
-        sums[n] =
-            fma(splat(a(std::int64_t{first} + n / kStrips, i)), load(b + n % kStrips * kLanes), sums[n]);
-      }
+      for (int strip = 0; strip < kStrips; ++strip) strips[strip] = in_register(load(b + strip * kLanes));
+      ATTN_DETAIL_UNROLL
+      for (int n = 0; n < Height * kStrips; ++n)
+        sums[n] = fma(splat(a(std::int64_t{first} + n / kStrips, i)), strips[n % kStrips], sums[n]);
     }
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * kStrips; ++n) finish(first + n / kStrips, n % kStrips, sums[n]);
@@ -69,10 +100,11 @@ struct Wide {
 
   template <class A, class Finish>
   ATTN_DETAIL_INLINE static void product(int height, const A& a, const float* b, int depth,
-                                         const Finish& finish) {
+                                         const Finish& finish, Lookahead* ahead = nullptr) {
     int row = 0;
     // Blocks lower than 4 cannot hide the multiply-add's latency, so 8 rows go as 4 + 4.
     for (; row + kBlockHeight <= height && height - row != 8; row += kBlockHeight) {
+      if (ahead != nullptr) ahead->leap();
       block<kBlockHeight>(row, a, b, depth, finish);
     }
     for (; row + 4 <= height; row += 4) block<4>(row, a, b, depth, finish);
@@ -80,18 +112,19 @@ struct Wide {
   }
 
   [[gnu::noinline]] static void dot(const float* queries, const float* const* keys, int count, int dim,
-                                    float* logits) {
+                                    float* logits, Lookahead& ahead) {
     product(
         count, [keys](std::int64_t key, std::int64_t c) { return keys[key][c]; }, queries, dim,
         [logits](int key, int strip, Floats sum) {
           store(logits + key * kRows + strip * kLanes, flag_overflow(sum));
-        });
+        },
+        &ahead);
   }
 
   template <class T>
   static void dot(const float* queries, int /*strips*/, const Rows<T>& keys, int count, int dim,
-                  float* logits, Lookahead& /*ahead*/) {
-    dot(queries, keys.floats, count, dim, logits);
+                  float* logits, Lookahead& ahead) {
+    dot(queries, keys.floats, count, dim, logits, ahead);
   }
 
   /// Calls `visit(offset into the logits, site)` in loops that the compiler vectorises with the policy
@@ -100,18 +133,26 @@ struct Wide {
   ATTN_DETAIL_INLINE static void for_each_site(const PanelSites<Wide>& panel, const TileSites& tile,
                                                int count, const Visit& visit) {
     for (int strip = 0; strip < kStrips; ++strip) {
-      const TileBounds head = panel.bounds[strip];
+      const TileBounds first = panel.bounds[strip];
+      const std::int32_t* const heads = panel.head + strip * kLanes;
       const std::int32_t* const q_pos = panel.q_pos + strip * kLanes;
       const std::int32_t* const q_index = panel.q_index + strip * kLanes;
-      for (int key = 0; key < count; ++key) {
-        const std::int32_t k_pos = tile.k_pos[key];
-        const std::int32_t k_index = tile.k_index[key];
-        const std::int64_t offset = key * kRows + strip * kLanes;
-        ATTN_DETAIL_INDEPENDENT
-        for (int lane = 0; lane < kLanes; ++lane) {
-          visit(offset + lane,
-                Site{head.batch, head.head, head.kv_head, q_pos[lane], k_pos, q_index[lane], k_index});
+      const auto for_each_key = [&](auto head_of) {
+        for (int key = 0; key < count; ++key) {
+          const std::int32_t k_pos = tile.k_pos[key];
+          const std::int32_t k_index = tile.k_index[key];
+          const std::int64_t offset = key * kRows + strip * kLanes;
+          ATTN_DETAIL_INDEPENDENT
+          for (int lane = 0; lane < kLanes; ++lane) {
+            visit(offset + lane, Site{first.batch, head_of(lane), first.kv_head, q_pos[lane], k_pos,
+                                      q_index[lane], k_index});
+          }
         }
+      };
+      if (panel.mixes_heads) {
+        for_each_key([heads](int lane) { return heads[lane]; });
+      } else {
+        for_each_key([head = first.head](int /*lane*/) { return head; });
       }
     }
   }
@@ -142,10 +183,13 @@ struct Wide {
       peak[strip] = load(state.peak + strip * kLanes);
       total[strip] = Floats{};
     }
-    for (const float* key = logits; key < logits + count * kRows; key += kRows) {
+    // Keys go in twos, from both ends, which halves the chain of comparisons. A NaN may hide its partner, but
+    // spoils the row anyway.
+    for (const float *low = logits, *high = logits + (count - 1) * kRows; low <= high;
+         low += kRows, high -= kRows) {
       ATTN_DETAIL_UNROLL
       for (int strip = 0; strip < kStrips; ++strip)
-        peak[strip] = max(load(key + strip * kLanes), peak[strip]);
+        peak[strip] = max(max(load(low + strip * kLanes), load(high + strip * kLanes)), peak[strip]);
     }
     for (float* key = logits; key < logits + count * kRows; key += kRows) {
       ATTN_DETAIL_UNROLL
@@ -167,19 +211,20 @@ struct Wide {
 
   /// sums = sums * shrink + weights . values. The tile is summed from zero first, which rounds far less.
   [[gnu::noinline]] static void gather(const float* weights, const float* const* values, int count, int dim,
-                                       const float* shrink, float* sums) {
+                                       const float* shrink, float* sums, Lookahead& ahead) {
     product(
         dim, [values](std::int64_t c, std::int64_t key) { return values[key][c]; }, weights, count,
         [shrink, sums](int c, int strip, Floats sum) {
           float* const at = sums + c * kRows + strip * kLanes;
           store(at, fma(load(at), load(shrink + strip * kLanes), sum));
-        });
+        },
+        &ahead);
   }
 
   template <class T>
   static void gather(const float* weights, int /*strips*/, const Rows<T>& values, int count, int dim,
-                     const float* shrink, float* sums, Lookahead& /*ahead*/) {
-    gather(weights, values.floats, count, dim, shrink, sums);
+                     const float* shrink, float* sums, Lookahead& ahead) {
+    gather(weights, values.floats, count, dim, shrink, sums, ahead);
   }
 
   /// Adds exp(logit - lse) to each key's mass. Rows whose `lse` is infinity add nothing.

@@ -75,7 +75,11 @@ class MlaSteps {
   template <class B, class S, class Source>
   Owned attend(const B& backend, const S& spec, const Owned& q, const Source& latents,
                const LayerCall<T, Space>& call) const {
-    return heads_.form_for(q.extent(1), latents.shape().keys) == heads::MlaForm::Absorbed
+    std::int64_t queries = q.extent(1);
+    if constexpr (requires { backend.batch_invariant; }) {
+      if (backend.batch_invariant) queries = 1;  // the forms round differently, so all calls take decoding's
+    }
+    return heads_.form_for(queries, latents.shape().keys) == heads::MlaForm::Absorbed
                ? attend_absorbed(backend, scaled(spec), q, latents, call)
                : attend_expanded(backend, scaled(spec), q, latents, call);
   }
