@@ -1,5 +1,4 @@
-// `Cpu` as the conformance suite's subject, and what it alone promises. `make test-isa` runs both on every
-// instruction set.
+// `Cpu` as the conformance suite's subject, and what it alone promises. Both run on every instruction set.
 #include <doctest/doctest.h>
 
 #include <cfenv>
@@ -68,7 +67,7 @@ TEST_CASE("every thread uses the caller's rounding mode, and the caller keeps it
   CHECK(same_bits(attn::attend(attn::Cpu{.threads = 2}, kCausal.masked(), q, q, q).out, nearest.out));
 }
 
-TEST_CASE_TEMPLATE("NaN and infinity in hidden values change no bit", T, float, attn::f16) {
+TEST_CASE_TEMPLATE("NaN and infinity in hidden values change no bit", T, float, attn::bf16, attn::f16) {
   for (const std::int64_t queries : kQueryCounts) {
     const auto q = noise<T>({1, 2, queries, 32}, 1);
     const auto k = noise<T>({1, 1, 200, 32}, 2);
@@ -80,6 +79,50 @@ TEST_CASE_TEMPLATE("NaN and infinity in hidden values change no bit", T, float, 
       CHECK(same_bits(dirty.out.view().slice(2, 0, queries - 1), clean.out.view().slice(2, 0, queries - 1)));
       CHECK_FALSE(std::isfinite(static_cast<float>(dirty.out(0, 1, queries - 1, 5))));
     }
+  }
+}
+
+// The cases on bf16 below are for the bf16 dot product, which flushes subnormal numbers and takes keys in
+// pairs.
+
+TEST_CASE("whatever a hidden bf16 key or value holds, no bit changes, though its neighbour is seen") {
+  const auto q = noise<attn::bf16>({1, 1, 64, 18}, 1);
+  const auto x = noise<attn::bf16>({1, 1, 100, 18}, 2);
+  const attn::Options<> up_to_98{.q_start = 35};
+  const auto clean = subject::run(kCausal, q, x, x, up_to_98);
+  for (const float poison : {kNan, -kInf, 0x1p-130F, 0x1p127F}) {
+    auto spoiled = x;
+    spoiled(0, 0, 99, 1) = spoiled(0, 0, 99, 17) = attn::bf16(poison);
+    CHECK(same_bits(subject::run(kCausal, q, spoiled, spoiled, up_to_98).out, clean.out));
+  }
+}
+
+TEST_CASE("bf16 values may be huge, subnormal or infinite, and a tiny weight of a tiny one counts") {
+  using attn::bf16;
+  const auto q = filled<bf16>({1, 1, 64, 16}, 1);
+  attn::Tensor<bf16> k({1, 1, 101, 16});
+  for (const double value : {0x1p116, -0x1p-130, double{kInf}}) {
+    const auto same = filled<bf16>({1, 1, 101, 19}, value);
+    const auto out = subject::run(kUnmasked, q, k, same).out;
+    CHECK(max_gap(out, filled<bf16>(out.shape(), value)) == 0);
+  }
+  // The first key's logit is 64 above the others', and they hold all of the value.
+  k(0, 0, 0, 0) = bf16(256.0F);
+  auto v = filled<bf16>({1, 1, 101, 1}, 0x1p-36);
+  v(0, 0, 0, 0) = bf16(0.0F);
+  CHECK(static_cast<float>(subject::run(kUnmasked, q, k, v).out(0, 0, 63, 0)) ==
+        doctest::Approx(100 * std::exp(-64.0) * 0x1p-36).epsilon(0x1p-7).scale(0));
+}
+
+TEST_CASE("bf16 logits are right when a factor is subnormal, or the product overflows before it is scaled") {
+  constexpr double kFactors[][3] = {{0x1p120, 0x1p-130, 0x1.8p6},
+                                    {0x1p-130, 0x1p126, 1.5},
+                                    {0x1p-70, 0x1p-60, 0x1.8p126},
+                                    {0x1p70, 0x1p70, -0x1.8p-100}};
+  for (const auto& [query, key, scale] : kFactors) {
+    const auto k = filled<attn::bf16>({1, 1, 1, 16}, key);
+    const auto lse = subject::run({.scale = scale}, filled<attn::bf16>({1, 1, 64, 16}, query), k, k).lse;
+    CHECK(lse(0, 0, 63) == 16 * query * key * scale);
   }
 }
 

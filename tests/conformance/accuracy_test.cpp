@@ -12,6 +12,11 @@
 #include "conformance/tolerance.hpp"
 #include "support/tensors.hpp"
 
+// An emulated CPU has time for fewer.
+#if !defined(ATTN_TEST_SHAPES)
+#define ATTN_TEST_SHAPES 140
+#endif
+
 namespace {
 
 using attn::Tensor;
@@ -34,7 +39,7 @@ class Draw {
 
 TEST_CASE_TEMPLATE("random odd shapes match the reference under every mask" * doctest::test_suite("long"), T,
                    float, attn::bf16, attn::f16) {
-  for (std::uint32_t seed = 0; seed < 140; ++seed) {
+  for (std::uint32_t seed = 0; seed < ATTN_TEST_SHAPES; ++seed) {
     CAPTURE(seed);
     Draw draw(seed);
     const std::int64_t batch = draw.between(1, 2);

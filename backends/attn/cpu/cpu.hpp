@@ -15,6 +15,7 @@
 #include "attn/cpu/coded_narrow.hpp"
 #include "attn/cpu/key_mass.hpp"
 #include "attn/cpu/matmul.hpp"
+#include "attn/cpu/pairing.hpp"
 #include "attn/cpu/team.hpp"
 
 namespace attn {
@@ -27,6 +28,10 @@ template <template <class, class> class Kernel, class C, class Use>
 auto with_kernel(const Team& team, const C& call, const Use& use) {
   static_assert(!std::same_as<typename C::Value, double>, "attn: double runs on attn::Reference alone");
   using Decoding = std::conditional_t<CodedSource<typename C::Source>, CodedNarrow, Narrow>;
+  // Whether numbers go in pairs depends on their neighbours, so invariant bits need `Wide`.
+  if constexpr (kTakesPairs<C>) {
+    if (!team.is_invariant() && prefers_wide(call.problem)) return use(Kernel<Paired, C>(team, call));
+  }
   return team.is_invariant() || prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call))
                                                            : use(Kernel<Decoding, C>(team, call));
 }
@@ -52,6 +57,9 @@ struct Cpu {
 
   /// The instruction set that this program's flags chose: "avx512", "avx2", "neon" or "portable".
   static constexpr std::string_view isa() { return detail::cpu::kIsa.name; }
+
+  /// Whether bf16 prefill runs on the CPU's bf16 dot product; `ATTN_BF16_DOT` overrides the choice.
+  static constexpr bool uses_bf16_dot() { return detail::cpu::kHasBf16Dot; }
 
   /// `threads`, with 0 resolved.
   int thread_count() const {

@@ -9,6 +9,7 @@
 #include "attn/core/rotate.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/cpu/build.hpp"
+#include "attn/cpu/pairing.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/tile.hpp"
@@ -44,6 +45,7 @@ class Sweep {
         dim_(static_cast<int>(call.problem.dim)),
         width_(Layout::padded(dim_)),
         tile_(call, rotated, arena),
+        pairing_(blocking.panels, dim_, call.scale, arena),
         sites_(arena.take<PanelSites<Layout>>(blocking.panels)),
         queries_(arena.take<float>(std::int64_t{blocking.panels} * kRows * width_)),
         rows_(arena.take<float>(kStripRows * round_up(dim_, kLanes))),
@@ -130,7 +132,7 @@ class Sweep {
   /// Widens, rotates and scales the block's queries into the layout's order. Padding is zeros.
   [[gnu::noinline]] void pack() {
     const std::int64_t stride = round_up(dim_, kLanes);
-    const Floats scale = splat(static_cast<float>(call_.scale));
+    const Floats scale = splat(pairing_.scale());
     for (int strip = 0; strip < panels_ * Layout::kStrips; ++strip) {
       std::fill_n(rows_, kStripRows * stride, 0.0F);
       for (int lane = 0; strip < strips() && lane < lanes(strip); ++lane) {
@@ -145,6 +147,9 @@ class Sweep {
       float* const panel = queries_ + std::int64_t{strip} / Layout::kStrips * kRows * width_;
       Layout::pack(rows_, stride, dim_,
                    panel + cell<Layout>(strip % Layout::kStrips * kStripRows, 0, width_));
+      if constexpr (kPairsQueries<Layout, C>) {
+        if ((strip + 1) % Layout::kStrips == 0) pairing_.take(strip / Layout::kStrips, panel);
+      }
     }
   }
 
@@ -178,8 +183,12 @@ class Sweep {
     }
     if (!std::exchange(is_packed_, true)) pack();
     tile_.look_ahead(panels_);
-    Layout::dot(queries_ + std::int64_t{panel} * kRows * width_, sites.strips, tile_.keys(), logits.count,
-                dim_, logits_, tile_.ahead());
+    const float* const packed = queries_ + std::int64_t{panel} * kRows * width_;
+    if constexpr (kPairsQueries<Layout, C>) {
+      pairing_.dot(panel, packed, sites.strips, tile_, logits.count, logits_);
+    } else {
+      Layout::dot(packed, sites.strips, tile_.keys(), logits.count, dim_, logits_, tile_.ahead());
+    }
     if constexpr (!decltype(call_.modifiers)::kNone) {
       apply_modifiers(call_.modifiers, call_.first_query(head_), sites, tile_.sites(), logits.count, logits_);
     }
@@ -213,6 +222,7 @@ class Sweep {
   int dim_;
   int width_;
   Tile<Layout, C> tile_;
+  PairingFor<Layout, C> pairing_;
   PanelSites<Layout>* sites_;
   float* queries_;
   float* rows_;  ///< one strip's queries

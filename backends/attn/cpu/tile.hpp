@@ -15,6 +15,7 @@
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/coded_tile.hpp"
 #include "attn/cpu/lookahead.hpp"
+#include "attn/cpu/pairing.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/side.hpp"
@@ -258,8 +259,9 @@ class RowTile {
 };
 
 template <class Layout, class C>
-using Tile = std::conditional_t<std::same_as<Layout, CodedNarrow>, CodedTile<RowTile<Layout, C>, C>,
-                                RowTile<Layout, C>>;
+using Tile = std::conditional_t<
+    std::same_as<Layout, CodedNarrow>, CodedTile<RowTile<Layout, C>, C>,
+    std::conditional_t<std::same_as<Layout, Paired>, PairedTile<RowTile<Layout, C>, C>, RowTile<Layout, C>>>;
 
 }  // namespace ATTN_DETAIL_BUILD
 }  // namespace attn::detail::cpu

@@ -129,8 +129,8 @@ struct Wide {
 
   /// Calls `visit(offset into the logits, site)` in loops that the compiler vectorises with the policy
   /// inlined.
-  template <class Visit>
-  ATTN_DETAIL_INLINE static void for_each_site(const PanelSites<Wide>& panel, const TileSites& tile,
+  template <class Layout, class Visit>
+  ATTN_DETAIL_INLINE static void for_each_site(const PanelSites<Layout>& panel, const TileSites& tile,
                                                int count, const Visit& visit) {
     for (int strip = 0; strip < kStrips; ++strip) {
       const TileBounds first = panel.bounds[strip];

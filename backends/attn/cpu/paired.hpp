@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+
+#include "attn/core/element.hpp"
+#include "attn/core/macros.hpp"
+#include "attn/cpu/build.hpp"
+#include "attn/cpu/lookahead.hpp"
+#include "attn/cpu/pair_dot.hpp"
+#include "attn/cpu/paired_values.hpp"
+#include "attn/cpu/rows.hpp"
+#include "attn/cpu/wide.hpp"
+
+namespace attn::detail::cpu {
+inline namespace ATTN_DETAIL_BUILD {
+
+/// A tile's values for the second product: as pairs if they are all bf16 numbers, and else as `Wide`'s rows.
+struct PairsOrRows {
+  const PairedValues* pairs;
+  const Rows<bf16>* rows;
+  bool finite_only;
+};
+
+/// `Wide` with both products on pairs of bf16, which halves their instructions. The registers, and so the
+/// shapes of blocks and tiles, are the same, and the softmax stays in fp32.
+struct Paired : Wide {
+  /// Calls `finish(row, strip, sum)` with the sum over i of a(row, i) . b[i][strip], for `Height` rows.
+  template <int Height, class A, class Finish>
+  ATTN_DETAIL_INLINE static void pair_block(int first, const A& a, const std::uint32_t* b, int depth,
+                                            const Finish& finish) {
+    Floats sums[Height * kStrips];
+    ATTN_DETAIL_UNROLL
+    for (int n = 0; n < Height * kStrips; ++n) sums[n] = Floats{};
+    for (std::int64_t i = 0; i < depth; ++i, b += kRows) {
+      Bits strips[kStrips];
+      ATTN_DETAIL_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip)
+        strips[strip] = in_register(load_as<Bits>(b + strip * kLanes));
+      ATTN_DETAIL_UNROLL
+      for (int n = 0; n < Height * kStrips; ++n)
+        sums[n] = dot_pairs(a(std::int64_t{first} + n / kStrips, i) + Bits{}, strips[n % kStrips], sums[n]);
+    }
+    ATTN_DETAIL_UNROLL
+    for (int n = 0; n < Height * kStrips; ++n) finish(first + n / kStrips, n % kStrips, sums[n]);
+  }
+
+  template <class A, class Finish>
+  ATTN_DETAIL_INLINE static void pair_product(int height, const A& a, const std::uint32_t* b, int depth,
+                                              const Finish& finish, Lookahead& ahead) {
+    int row = 0;
+    for (; row + kBlockHeight <= height && height - row != 8; row += kBlockHeight) {
+      ahead.leap();
+      pair_block<kBlockHeight>(row, a, b, depth, finish);
+    }
+    for (; row + 4 <= height; row += 4) pair_block<4>(row, a, b, depth, finish);
+    for (; row < height; ++row) pair_block<1>(row, a, b, depth, finish);
+  }
+
+  /// logits = scale * queries . keys, over `depth` pairs of channels.
+  [[gnu::noinline]] static void pair_dot(const std::uint32_t* queries, const bf16* const* keys, int count,
+                                         int depth, float scale, float* logits, Lookahead& ahead) {
+    pair_product(
+        count, [keys](std::int64_t key, std::int64_t i) { return load_as<std::uint32_t>(keys[key] + 2 * i); },
+        queries, depth,
+        [logits, scale](int key, int strip, Floats sum) {
+          store(logits + key * kRows + strip * kLanes, flag_overflow(sum * scale));
+        },
+        ahead);
+  }
+
+  static void gather(const float* weights, int strips, PairsOrRows values, int count, int dim,
+                     const float* shrink, float* sums, Lookahead& ahead) {
+    if (values.pairs == nullptr)
+      return Wide::gather(weights, strips, *values.rows, count, dim, shrink, sums, ahead);
+    pair_gather(weights, values.pairs->pairs(), values.pairs->stride(), count, dim, shrink, sums, ahead);
+    values.pairs->add_strays(weights, count, values.finite_only, sums);
+  }
+
+ private:
+  /// The weights are rounded for the product alone. Their total is that of the exact ones, so the log-sum-exp
+  /// loses nothing, and the output at most 2^-8 of the sum of p |v|.
+  [[gnu::noinline]] static void pair_gather(const float* weights, const std::uint32_t* values,
+                                            std::int64_t stride, int count, int dim, const float* shrink,
+                                            float* sums, Lookahead& ahead) {
+    alignas(Floats) std::uint32_t rounded[kTileKeys / 2 * kRows];
+    // A NaN may round to zero, but it has spoiled the total already.
+    const auto nearest = [weights](int at) { return bits_of(load(weights + at)) + 0x8000U; };
+    for (int key = 0; key < count; key += 2) {
+      ATTN_DETAIL_UNROLL
+      for (int row = 0; row < kRows; row += kLanes) {
+        const int at = key * kRows + row;
+        store(rounded + key / 2 * kRows + row,
+              pair_up(nearest(at), key + 1 < count ? nearest(at + kRows) : Bits{}));
+      }
+    }
+    pair_product(
+        dim, [values, stride](std::int64_t c, std::int64_t i) { return values[i * stride + c]; }, rounded,
+        (count + 1) / 2,
+        [shrink, sums](int c, int strip, Floats sum) {
+          float* const at = sums + c * kRows + strip * kLanes;
+          store(at, fma(load(at), load(shrink + strip * kLanes), sum));
+        },
+        ahead);
+  }
+};
+
+}  // namespace ATTN_DETAIL_BUILD
+}  // namespace attn::detail::cpu
