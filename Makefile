@@ -16,7 +16,7 @@ cmake --preset $(1)
 MAKEFLAGS=--no-print-directory cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
-.PHONY: help demo lab test bench all test-long test-isa test-sanitize gpu-report gpu-headers lint format
+.PHONY: help demo lab test bench bench-peers all test-long test-isa test-sanitize gpu-report gpu-headers lint format
 .NOTPARALLEL:
 
 help:
@@ -24,6 +24,7 @@ help:
 	@echo 'make lab            build build/bin/attn-lab'
 	@echo 'make test           build and run the tests; ARGS goes to ctest'
 	@echo 'make bench          build and run the benchmarks; ARGS goes to attn-bench'
+	@echo 'make bench-peers    time attn beside PyTorch, llama.cpp and others; see docs/peers.md'
 	@echo 'make all            build every program and run none'
 	@echo 'make test-long      more mistakes that nvcc must refuse, and the lab as a subproject (long)'
 	@echo 'make test-isa       the kernel tests on each instruction set (long)'
@@ -51,6 +52,12 @@ test-long:
 bench:
 	$(call build,bench,eigen benchmark)
 	build/bin/attn-bench $(ARGS)
+
+bench-peers:
+	@scripts/get-dependencies.sh compiler cmake python $(LAB)
+	cmake --preset lab
+	MAKEFLAGS=--no-print-directory cmake --build build --target attn-peers --parallel $(JOBS)
+	@set -f; MAKEFLAGS= bench/peers/run.sh $(ARGS)
 
 all:
 	@scripts/get-cuda-tools.sh

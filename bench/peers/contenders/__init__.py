@@ -1,0 +1,1 @@
+"""One module a contender, as form.py describes. Only its own process imports it."""

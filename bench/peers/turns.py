@@ -1,0 +1,80 @@
+"""Checks each form of each contender on a case, then times them in turns."""
+
+from collections.abc import Sequence
+
+from .cases import OURS, Case
+from .operands import Expected
+from .results import Result, Timing
+from .worker import Worker, WorkerError
+
+SECONDS_A_FORM = 3  # a peer's form sits out the later rounds once it has had this long
+OUTCLASSED = 1.5  # as does one that takes this many times as long as another form of its library
+LOWER_PRECISION_TOLERANCE = 0.1
+
+
+def check_forms(worker: Worker, case: Case, expected: Expected) -> list[Timing]:
+    try:
+        forms = worker.ask("begin", case)
+    except WorkerError as error:
+        return [Timing(worker.name, "any form", problem=str(error))]
+    timings = []
+    for name, equal, compiles in forms:
+        timings.append(timing := Timing(worker.name, name, equal))
+        try:
+            timing.error, seconds, timing.note = worker.ask("check", name, expected)
+        except WorkerError as error:
+            timing.problem = str(error)
+            if worker.process is None:
+                for earlier in timings:
+                    earlier.problem = earlier.problem or f"lost in the crash of '{name}'"
+                break
+            continue
+        tolerance = expected.tolerance if equal else LOWER_PRECISION_TOLERANCE
+        if not timing.error <= tolerance:
+            timing.problem = f"WRONG OUTPUT: an error of {timing.error:.1e}; expected at most {tolerance:.1e}"
+            worker.ask("drop", name)
+        elif seconds > SECONDS_A_FORM and not compiles:
+            timing.seconds.append(seconds)  # too long for a cold start to matter, or to repeat
+    return timings
+
+
+def sits_out(timing: Timing, timings: Sequence[Timing]) -> bool:
+    if timing.problem:
+        return True
+    if timing.contender == OURS or not timing.seconds:
+        return False
+    siblings = [
+        t for t in timings if (t.contender, t.equal) == (timing.contender, timing.equal) and t.seconds
+    ]
+    if min(timing.seconds) > OUTCLASSED * min(min(sibling.seconds) for sibling in siblings):
+        return len(timing.seconds) > 1 or sum(timing.seconds) > SECONDS_A_FORM / 10
+    return sum(timing.seconds) > SECONDS_A_FORM
+
+
+def take_turn(worker: Worker, timing: Timing, samples: list[float]) -> None:
+    try:
+        seconds, timing.empty_call = worker.ask("turn", timing.form)
+    except WorkerError as error:
+        timing.problem = str(error)
+        return
+    samples.append(seconds - timing.empty_call)
+    timing.spin = max(timing.spin, worker.last_spin)
+
+
+def measure(case: Case, expected: Expected, workers: dict[str, Worker], rounds: int, alone: bool) -> Result:
+    present = [workers[name] for name in (OURS, *case.peers) if name in workers]
+    timings = [timing for worker in present for timing in check_forms(worker, case, expected)]
+    for index in range(rounds):
+        playing = [timing for timing in timings if not sits_out(timing, timings)]
+        if index > 0 and len(present) > 1 and all(timing.contender == OURS for timing in playing):
+            break
+        for timing in reversed(playing) if index % 2 else playing:
+            take_turn(workers[timing.contender], timing, timing.seconds)
+    for timing in timings if alone else []:
+        for _ in timing.seconds:
+            take_turn(workers[timing.contender], timing, timing.seconds_alone)
+    result = Result(case, timings)
+    for worker in present:
+        if worker.process is not None:
+            result.huge_pages[worker.name] = worker.ask("end")
+    return result
