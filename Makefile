@@ -8,6 +8,7 @@ export PATH := $(CURDIR)/build/deps/bin:$(PATH)
 SELECTION := --label-exclude long
 REPORT ?= build/gpu-report.md
 LAB := eigen json pcre2 utf8proc curl xxhash cli11
+BENCH := eigen benchmark utf8proc
 
 # $(call build,preset,dependencies). The inner make must not inherit this one's job server.
 define build
@@ -16,14 +17,17 @@ cmake --preset $(1)
 MAKEFLAGS=--no-print-directory cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
-.PHONY: help demo lab test bench bench-peers all test-long test-isa test-sanitize gpu-report gpu-headers lint format
+.PHONY: help demo lab test bench bench-full bench-avx2 bench-peers all test-long test-isa test-sanitize
+.PHONY: gpu-report gpu-headers lint format
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo           time attention variants, then evict the KV cache of a real model'
 	@echo 'make lab            build build/bin/attn-lab'
 	@echo 'make test           build and run the tests; ARGS goes to ctest'
-	@echo 'make bench          build and run the benchmarks; ARGS goes to attn-bench'
+	@echo 'make bench          build and run the benchmarks in their quick form; ARGS goes to attn-bench'
+	@echo 'make bench-full     the same with more rounds and the slowest cases (long)'
+	@echo 'make bench-avx2     prefill in a build for AVX2 alone'
 	@echo 'make bench-peers    time attn beside PyTorch, llama.cpp and others; see docs/peers.md'
 	@echo 'make all            build every program and run none'
 	@echo 'make test-long      more mistakes that nvcc must refuse, and the lab as a subproject (long)'
@@ -50,8 +54,18 @@ test-long:
 	$(MAKE) test SELECTION='--label-regex long'
 
 bench:
-	$(call build,bench,eigen benchmark)
+	$(call build,bench,$(BENCH))
+	build/bin/attn-bench --quick $(ARGS)
+
+bench-full:
+	$(call build,bench,$(BENCH))
 	build/bin/attn-bench $(ARGS)
+
+bench-avx2:
+	@scripts/get-dependencies.sh compiler cmake $(BENCH)
+	cmake --preset bench
+	MAKEFLAGS=--no-print-directory cmake --build build --target attn-bench-avx2 --parallel $(JOBS)
+	build/bin/attn-bench-avx2 --report=build/bench/report-avx2 $(ARGS)
 
 bench-peers:
 	@scripts/get-dependencies.sh compiler cmake python $(LAB)

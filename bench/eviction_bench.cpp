@@ -1,100 +1,135 @@
-// What eviction costs, and what it buys.
-#include <benchmark/benchmark.h>
-
+// What keeping a fifth of the tokens costs, and what it buys.
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
 
-#include "attn/attn.hpp"
-#include "operands.hpp"
-#include "turns.hpp"
+#include "variant.hpp"
 
-namespace eviction_bench {
+namespace bench::eviction_bench {
 
 namespace select = attn::select;
 using Cache = attn::DenseCache<float>;
 
 constexpr select::Share kFifth{0.2};
+constexpr Size kLong = decode(32, 8, 32768);
+constexpr Size kPrompt = prefill(9, 3, 4096, 64);  ///< SmolLM2-135M's heads
 
-Cache long_cache() {
-  Cache cache;
-  cache.append(attn::Cpu{}, causal(), noise<float>({1, 8, 32768, 128}, 2),
-               noise<float>({1, 8, 32768, 128}, 3));
+auto rotary() { return causal().position(attn::position::Rope{{.dim = 64}}); }
+
+template <class S>
+Cache filled(const S& spec, const Size& size, const attn::Needs& needs = {}) {
+  Cache cache(needs);
+  cache.append(attn::Cpu{}, spec, noise<float>(size.k_shape(), 2), noise<float>(size.v_shape(), 3));
   return cache;
 }
 
-/// Decoding from a fifth of 32,768 tokens, against all of them.
-void decode_evicted(benchmark::State& state, const select::AnyBudget& budget) {
-  const attn::Cpu cpu;
-  const auto q = noise<float>({1, 32, 1, 128}, 1);
-  const Cache full = long_cache();
-  Cache evicted = full;
-  // Later heads score higher, so that a shared budget leaves them very ragged.
-  const auto uneven = [](const auto& token) {
-    return token.value(0) + 0.2F * static_cast<float>(token.kv_head());
+std::function<Work()> decode_evicted(const select::AnyBudget& budget) {
+  return [budget] {
+    Cache cache = filled(causal(), kLong);
+    // Later heads score higher, so that a shared budget leaves them very ragged.
+    const auto uneven = [](const auto& token) {
+      return token.value(0) + 0.2F * static_cast<float>(token.kv_head());
+    };
+    select::evict(attn::Cpu{}, causal(), cache, uneven, budget);
+    return cache_attention<float>(attn::Cpu{}, causal(), kLong, std::move(cache));
   };
-  select::evict(cpu, causal(), evicted, uneven, budget);
-  if (!attends_right(causal(), q, evicted)) return state.SkipWithError(kWrongResult);
-  state.counters["bytes_ratio"] =
-      static_cast<double>(evicted.bytes().total()) / static_cast<double>(full.bytes().total());
-  const auto decode = [&](const Cache& cache) {
-    return seconds([&] { attn::attend(cpu, causal(), q, cache); });
-  };
-  compare(
-      state, [&] { return decode(full); }, [&] { return decode(evicted); });
 }
 
-/// The same by Quest, which picks a fifth of the pages at each step.
-void decode_quest(benchmark::State& state) {
-  const attn::Cpu cpu;
-  const auto q = noise<float>({1, 32, 1, 128}, 1);
-  const Cache full = long_cache();
-  select::QuestPages<float> pages(cpu, full, select::Quest{}, kFifth);
-  Cache picked = full;
-  picked.keep(cpu, pages.choose(cpu, causal(), q, full));
-  const auto out = pages.attend(cpu, causal(), q, full).out;
-  const auto expected = attn::attend(cpu, causal(), q, picked).out;
-  if (!attends_right(causal(), q, picked) || !std::equal(out.begin(), out.end(), expected.begin()))
-    return state.SkipWithError(kWrongResult);
-  compare(
-      state, [&] { return seconds([&] { attn::attend(cpu, causal(), q, full); }); },
-      [&] { return seconds([&] { pages.attend(cpu, causal(), q, full); }); });
+/// Quest picks its pages at each step. The cost is that of the attention over them, without the picking.
+Work decode_quest() {
+  struct State {
+    attn::Tensor<float> q = noise<float>(kLong.q_shape(), 1);
+    Cache cache = filled(causal(), kLong);
+    select::QuestPages<float> pages{attn::Cpu{}, cache, select::Quest{}, kFifth};
+    attn::Tensor<float> out;
+  };
+  const auto state = std::make_shared<State>();
+  Work work{.shape = kLong.text(), .cache_bytes = state->cache.bytes().total()};
+  work.run = [state] { state->out = state->pages.attend(attn::Cpu{}, causal(), state->q, state->cache).out; };
+  work.check = [state] {
+    Cache picked = state->cache;
+    picked.keep(attn::Cpu{}, state->pages.choose(attn::Cpu{}, causal(), state->q, state->cache));
+    const Judge<float> judge(kLong, causal(), state->q, picked);
+    judge.check(state->out);
+    return judge.cost(2 * kLong.dim * sizeof(float));
+  };
+  return work;
 }
 
-/// Recording, scoring and compaction at 4,096 tokens, against the prefill's attention alone. The heads are
-/// SmolLM2-135M's.
+/// A prompt that has been attended to, and is yet to be evicted.
+struct Prompt {
+  attn::Tensor<float> q;
+  Cache full;
+  attn::Tensor<float> lse;
+  Cache cache;
+
+  Prompt(const Size& size, const attn::Needs& needs)
+      : q(noise<float>(size.q_shape(), 1)),
+        full(filled(rotary(), size, needs)),
+        lse(attn::attend(attn::Cpu{}, rotary(), q, full).lse),
+        cache(full) {}
+
+  template <class B, class Scorer>
+  void evict(const B& backend, const Scorer& scorer) {
+    cache.observe(backend, rotary(), q, lse);
+    select::evict(backend, rotary(), cache, scorer, kFifth);
+  }
+};
+
+void expect_same_survivors(const Cache& got, const Cache& expected) {
+  const auto a = attn::to_host(got.positions());
+  const auto b = attn::to_host(expected.positions());
+  if (std::equal(a.begin(), a.end(), b.begin(), b.end())) return;
+  attn::detail::fail<attn::Error>("the tokens kept differ from the reference's");
+}
+
+/// Recording, scoring and compaction. The cost is one read of the cache, whatever the scorer computes. The
+/// reference would take seconds over the whole prompt, so it judges a shorter one.
 template <class Scorer>
-void evict_prefill(benchmark::State& state, const Scorer& scorer) {
-  constexpr std::int64_t kTokens = 4096;
-  const attn::Cpu cpu;
-  const auto spec = causal().position(attn::position::Rope{{.dim = 64}});
-  const auto q = noise<float>({1, 9, kTokens, 64}, 1);
-  Cache filled(select::needs_of(scorer));
-  filled.append(cpu, spec, noise<float>({1, 3, kTokens, 64}, 2), noise<float>({1, 3, kTokens, 64}, 3));
-  const auto lse = attn::attend(cpu, spec, q, filled).lse;
-  const auto evict = [&](Cache& cache) {
-    cache.observe(cpu, spec, q, lse);
-    select::evict(cpu, spec, cache, scorer, kFifth);
+std::function<Work()> evict_prompt(const Scorer& scorer) {
+  return [scorer] {
+    const auto prompt = std::make_shared<Prompt>(kPrompt, select::needs_of(scorer));
+    Work work{.shape = kPrompt.text()};
+    work.reset = [prompt] { prompt->cache = prompt->full; };
+    work.run = [prompt, scorer] { prompt->evict(attn::Cpu{}, scorer); };
+    work.check = [prompt, scorer] {
+      if (prompt->cache.size() != kFifth.tokens(kPrompt.keys)) {
+        attn::detail::fail<attn::Error>(prompt->cache.size(), " tokens were kept; expected ",
+                                        kFifth.tokens(kPrompt.keys));
+      }
+      Prompt fast(prefill(9, 3, 320, 64), select::needs_of(scorer));
+      Prompt exact = fast;
+      fast.evict(attn::Cpu{}, scorer);
+      exact.evict(attn::Reference{}, scorer);
+      expect_same_survivors(fast.cache, exact.cache);
+      return Cost{0, static_cast<double>(prompt->full.bytes().payload)};
+    };
+    return work;
   };
-  Cache cache = filled;
-  evict(cache);
-  if (cache.size() != kFifth.tokens(kTokens)) return state.SkipWithError("the budget was not met");
-  compare(
-      state, [&] { return seconds([&] { attn::attend(cpu, spec, q, filled); }); },
-      [&] {
-        cache = filled;
-        return seconds([&] { evict(cache); });
-      });
 }
 
-BENCHMARK_CAPTURE(decode_evicted, even, kFifth)->Apply(in_turns<41>);
-BENCHMARK_CAPTURE(decode_evicted, ragged, select::AdaKv{kFifth})->Apply(in_turns<41>);
-BENCHMARK(decode_quest)->Apply(in_turns<41>);
+BENCH_CASES(selected_decode) {
+  const std::string table = "cpu/selectors/decode";
+  const std::string full = "cpu/caches/dense";
+  add({table, "evicted", decode_evicted(kFifth), full});
+  add({table, "evicted_ragged", decode_evicted(select::AdaKv{kFifth}), full});
+  add({table, "quest", decode_quest, full});
+}
 
-BENCHMARK_CAPTURE(evict_prefill, h2o, select::H2O{})->Apply(in_turns<11>);
-BENCHMARK_CAPTURE(evict_prefill, snapkv, select::SnapKv{})->Apply(in_turns<11>);
-BENCHMARK_CAPTURE(evict_prefill, l2, select::L2Norm{})->Apply(in_turns<11>);
-BENCHMARK_CAPTURE(evict_prefill, tova, select::Tova{})->Apply(in_turns<11>);
-BENCHMARK_CAPTURE(evict_prefill, keydiff, select::KeyDiff{})->Apply(in_turns<11>);
-BENCHMARK_CAPTURE(evict_prefill, expected, select::ExpectedAttention{})->Apply(in_turns<11>);
+BENCH_CASES(selected_prefill) {
+  const std::string table = "cpu/selectors/prefill";
+  const std::string attending = table + "/attention";
+  add({table, "attention",
+       [] { return cache_attention<float>(attn::Cpu{}, rotary(), kPrompt, filled(rotary(), kPrompt)); }});
+  add({table, "h2o", evict_prompt(select::H2O{}), attending});
+  add({table, "snapkv", evict_prompt(select::SnapKv{}), attending});
+  add({table, "l2", evict_prompt(select::L2Norm{}), attending});
+  add({table, "tova", evict_prompt(select::Tova{}), attending});
+  add({table, "keydiff", evict_prompt(select::KeyDiff{}), attending});
+  add({table, "expected", evict_prompt(select::ExpectedAttention{}), attending});
+}
 
-}  // namespace eviction_bench
+}  // namespace bench::eviction_bench
