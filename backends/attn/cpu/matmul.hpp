@@ -2,160 +2,227 @@
 
 #include <algorithm>
 #include <concepts>
-#include <cstddef>
 #include <cstdint>
 
 #include "attn/core/tensor.hpp"
 #include "attn/cpu/build.hpp"
-#include "attn/cpu/narrow.hpp"
+#include "attn/cpu/dot_block.hpp"
+#include "attn/cpu/rows.hpp"
 #include "attn/cpu/team.hpp"
-#include "attn/cpu/wide.hpp"
 
-// y = x w^T on attention's register blocks: the rows of x stand for queries and those of w for keys. Weights
-// are read where they lie, and the bits do not depend on the thread count, which Eigen's product does not
-// offer.
+// y = x w^T. The order in which an element of y is summed depends on the depth alone, so its bits do not
+// depend on the other rows, the strides, the type that holds w, or the threads. Eigen's product does not
+// offer that.
 
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
 
-/// Points `rows` at a part of w, or at widened copies of it, `width` floats each, where it cannot be read in
-/// place.
-template <class Layout, class T>
-void fetch_weights(View<const T> w, std::int64_t first, int count, std::int64_t column, int depth,
-                   float* copies, Rows<T>& rows) {
-  const bool in_place = w.stride(1) == 1 && Layout::template reads_in_place<T>(depth);
-  const int width = Layout::padded(depth);
-  rows.are_halves = in_place && !std::same_as<T, float>;
-  for (int i = 0; i < count; ++i) {
-    const T* const row = w.at(first + i, column);
-    if (in_place) {
-      rows.point(i, row);
-    } else {
-      float* const copy = copies + std::int64_t{i} * width;
-      widen(row, w.stride(1), depth, copy);
-      std::fill(copy + depth, copy + width, 0.0F);
-      rows.floats[i] = copy;
-    }
-  }
-  rows.repeat_last(count, Layout::padded_keys(count));
+/// True if the rows can be loaded as whole vectors where they lie.
+template <class T>
+bool has_vector_rows(View<const T> matrix) {
+  return matrix.stride(1) == 1 && matrix.extent(1) % kLanes == 0;
 }
 
-/// For a few rows of x, where reading w is the cost.
-template <class T>
-void narrow_matmul(const Team& team, View<const T> x, View<const T> w, View<T> y) {
-  const auto height = static_cast<int>(x.extent(0));
-  const auto depth = static_cast<int>(x.extent(1));
-  const std::int64_t width = Narrow::padded(depth);
-  Tensor<float> packed({height, width});
-  for (int row = 0; row < height; ++row) widen(x.at(row), x.stride(1), depth, packed.data() + row * width);
-  const bool copies_rows = w.stride(1) != 1 || !Narrow::reads_in_place<T>(depth);
-  Tensor<float> copies({copies_rows ? team.size() : 0, Narrow::kTileKeys * width}, Uninitialised{});
-  team.run(ceil_div(w.extent(0), Narrow::kTileKeys), [&](int worker, std::int64_t task) {
-    const std::int64_t first = task * Narrow::kTileKeys;
-    const auto count = static_cast<int>(std::min<std::int64_t>(Narrow::kTileKeys, w.extent(0) - first));
-    Rows<T> weights;
-    fetch_weights<Narrow>(w, first, count, 0, depth, copies_rows ? copies.view().at(worker) : nullptr,
-                          weights);
-    Lookahead idle;
-    float sums[Narrow::kRows * Narrow::kTileKeys];
-    for (int top = 0; top < height; top += Narrow::kRows) {
-      const int rows = std::min(Narrow::kRows, height - top);
-      Narrow::dot(packed.data() + top * width, rows, weights, count, depth, sums, idle);
-      for (int row = 0; row < rows; ++row) {
-        for (int i = 0; i < count; ++i)
-          *y.at(top + row, first + i) = convert<T>(sums[row * Narrow::kTileKeys + i]);
-      }
-    }
-  });
-}
+/// The product in floats. The rows of x are whole vectors, with zeros beyond w's depth, and those of y are
+/// contiguous.
+class Matmul {
+  /// The depth is summed in segments this long. A block's rows of x then stay in L1 while as many of w pass
+  /// through it (21 KiB in all, or 30 with 32 registers), and adding up the lanes takes under a tenth of the
+  /// time.
+  static constexpr std::int64_t kSegment = 768;
 
-/// For many rows of x, packed as [panel][depth][row].
-template <class T>
-class WideMatmul {
-  /// One panel of x this deep is 16 KiB or 32 KiB, and stays in L1 while a tile of w passes over it.
-  static constexpr int kDepth = Wide::kRows > 16 ? 128 : 256;
-  static constexpr int kPanels = 256 / Wide::kRows;
-  static constexpr int kPanelSums = Wide::kRows * Wide::kTileKeys;
+  /// Rows of w that are widened together. Their 144 KiB stay in L2, and each block of x, which comes from
+  /// further away, is used 12 times. They make three whole cache lines of y.
+  static constexpr std::int64_t kPanel = 48;
+
+  /// Widening a panel takes as long as multiplying it with about 10 rows, so a task has at least this many if
+  /// it can.
+  static constexpr std::int64_t kLeastTaskRows = 128;
+
+  /// Beyond this, the rows of x that all panels read in turn would leave the last cache.
+  static constexpr std::int64_t kMostTaskRows = 1024;
+
+  /// Up to here, widening w again in registers for each block of rows costs less than making panels.
+  static constexpr std::int64_t kFewRows = 4 * kBlockRows;
+
+  /// How far ahead w is prefetched: the bytes that memory delivers during its latency, with room to spare.
+  /// The hardware's prefetcher does not follow a block's four short rows well, and stops at each page.
+  static constexpr std::int64_t kAhead = 512;
 
  public:
-  WideMatmul(const Team& team, View<const T> x, View<const T> w, View<T> y)
-      : x_(x),
-        w_(w),
-        y_(y),
-        panels_(ceil_div(x.extent(0), Wide::kRows)),
-        packed_({panels_, x.extent(1), Wide::kRows}, Uninitialised{}),
-        scratch_({team.size(), kPanels * kPanelSums + Wide::kTileKeys * kDepth}, Uninitialised{}) {
-    team.run(panels_, [&](int /*worker*/, std::int64_t panel) { pack(panel); });
-    const std::int64_t tiles = ceil_div(w.extent(0), Wide::kTileKeys);
-    team.run(ceil_div(panels_, kPanels) * tiles, [&](int worker, std::int64_t task) {
-      multiply(task / tiles * kPanels, task % tiles * Wide::kTileKeys, scratch_.view().at(worker));
-    });
+  Matmul(View<const float> x, View<float> y) : x_(x), y_(y) {}
+
+  template <class W>
+  void run(const Team& team, View<const W> w) const {
+    if (rows() <= kFewRows && has_vector_rows(w)) return run_in_place(team, w);
+    run_on_panels(team, w);
   }
 
  private:
-  int height(std::int64_t panel) const {
-    return static_cast<int>(std::min<std::int64_t>(Wide::kRows, x_.extent(0) - panel * Wide::kRows));
+  std::int64_t rows() const { return x_.extent(0); }
+  std::int64_t depth() const { return x_.extent(1); }
+  std::int64_t outputs() const { return y_.extent(1); }
+
+  std::int64_t vectors_from(std::int64_t column) const {
+    return std::min(kSegment, depth() - column) / kLanes;
   }
 
-  void pack(std::int64_t panel) {
-    float* to = packed_.view().at(panel);
-    const T* const from = x_.at(panel * Wide::kRows);
-    const int rows = height(panel);
-    for (std::int64_t c = 0; c < x_.extent(1); ++c, to += Wide::kRows) {
-      for (int row = 0; row < rows; ++row)
-        to[row] = convert<float>(from[row * x_.stride(0) + c * x_.stride(1)]);
-      std::fill(to + rows, to + Wide::kRows, 0.0F);
-    }
+  /// Past the last row it repeats that one, which fills a block at the edge.
+  const float* inputs_at(std::int64_t row, std::int64_t column) const {
+    return x_.at(std::min(row, rows() - 1)) + column;
   }
 
-  void multiply(std::int64_t first_panel, std::int64_t first, float* sums) const {
-    const auto panels = static_cast<int>(std::min<std::int64_t>(kPanels, panels_ - first_panel));
-    const auto count = static_cast<int>(std::min<std::int64_t>(Wide::kTileKeys, w_.extent(0) - first));
-    std::fill_n(sums, panels * kPanelSums, 0.0F);
-    for (std::int64_t column = 0; column < x_.extent(1); column += kDepth) {
-      const auto depth = static_cast<int>(std::min<std::int64_t>(kDepth, x_.extent(1) - column));
-      Rows<T> weights;
-      fetch_weights<Wide>(w_, first, count, column, depth, sums + kPanels * kPanelSums, weights);
-      for (int panel = 0; panel < panels; ++panel) {
-        add_product(packed_.view().at(first_panel + panel, column), weights.floats, count, depth,
-                    sums + panel * kPanelSums);
+  /// For a few rows, where reading w is the cost. Each thread reads one unbroken run of it.
+  template <class W>
+  void run_in_place(const Team& team, View<const W> w) const {
+    constexpr std::int64_t kCacheLine = 16;
+    const std::int64_t span = round_up(ceil_div(outputs(), team.size()), kCacheLine);
+    team.run(ceil_div(outputs(), span), [&](int /*worker*/, std::int64_t task) {
+      const std::int64_t end = std::min(outputs(), (task + 1) * span);
+      rows() == 1 ? stream<1>(w, task * span, end) : stream<kBlockRows>(w, task * span, end);
+    });
+  }
+
+  /// A block takes a row from each quarter of the run. One stream of addresses gets little more than half of
+  /// a core's bandwidth, and four get all of it.
+  template <int Height, class W>
+  [[gnu::noinline]] void stream(View<const W> w, std::int64_t first, std::int64_t end) const {
+    const std::int64_t quarter = ceil_div(end - first, kBlockOutputs);
+    for (std::int64_t output = first; output < first + quarter; ++output) {
+      const auto output_of = [&](int i) { return std::min(output + i * quarter, end - 1); };
+      for (std::int64_t top = 0; top < rows(); top += Height) {
+        BlockSums sums[Height] = {};
+        for (std::int64_t column = 0; column < depth(); column += kSegment) {
+          const float* inputs[Height];
+          ATTN_DETAIL_UNROLL
+          for (int row = 0; row < Height; ++row) inputs[row] = inputs_at(top + row, column);
+          const W* weights[kBlockOutputs];
+          ATTN_DETAIL_UNROLL
+          for (int i = 0; i < kBlockOutputs; ++i) weights[i] = w.at(output_of(i)) + column;
+          const auto prefetch = [&](std::int64_t v) {
+            ATTN_DETAIL_UNROLL
+            for (const W* const row : weights) prefetch_after(row + v * kLanes, kAhead);
+          };
+          add_dots<kLanes>(inputs, weights, vectors_from(column), prefetch, sums);
+        }
+        for (int row = 0; row < Height && top + row < rows(); ++row) {
+          for (int i = 0; i < kBlockOutputs; ++i) y_.at(top + row)[output_of(i)] = sums[row][i];
+        }
       }
     }
-    const std::int64_t stride = y_.stride(1);
-    for (int panel = 0; panel < panels; ++panel) {
-      for (int row = 0; row < height(first_panel + panel); ++row) {
-        T* const out = y_.at((first_panel + panel) * Wide::kRows + row, first);
-        for (int i = 0; i < count; ++i)
-          out[i * stride] = convert<T>(sums[panel * kPanelSums + i * Wide::kRows + row]);
+  }
+
+  /// For many rows, where the arithmetic is the cost. A task is a panel of w and a run of rows.
+  template <class W>
+  void run_on_panels(const Team& team, View<const W> w) const {
+    constexpr std::int64_t kTasksPerThread = 16;  // so that the last one is a small share
+    const std::int64_t panels = ceil_div(outputs(), kPanel);
+    const std::int64_t wanted = ceil_div(kTasksPerThread * team.size(), panels);
+    const std::int64_t runs =
+        std::max(ceil_div(rows(), kMostTaskRows), std::min(wanted, ceil_div(rows(), kLeastTaskRows)));
+    const std::int64_t height = round_up(ceil_div(rows(), runs), kBlockRows);
+    Tensor<float> scratch({team.size(), kPanel * std::min(kSegment, depth())}, Uninitialised{});
+    team.run(ceil_div(rows(), height) * panels, [&](int worker, std::int64_t task) {
+      const std::int64_t top = task / panels * height;
+      const std::int64_t first = task % panels * kPanel;
+      const std::int64_t end = std::min(outputs(), first + kPanel);
+      float* const panel = scratch.view().at(worker);
+      for (std::int64_t column = 0; column < depth(); column += kSegment) {
+        pack(w, first, end, column, panel);
+        multiply_panel(panel, first, end, column, top, std::min(rows(), top + height));
+      }
+    });
+  }
+
+  /// Widens a segment of some rows of w into the order in which blocks read it: [block][vector][row][lane].
+  template <class W>
+  void pack(View<const W> w, std::int64_t first, std::int64_t end, std::int64_t column, float* panel) const {
+    const std::int64_t length = std::min(kSegment, depth() - column);
+    const std::int64_t given = std::min(kSegment, w.extent(1) - column);
+    const std::int64_t stride = w.stride(1);
+    for (std::int64_t i = 0; i < round_up(end - first, kBlockOutputs); ++i) {
+      const W* const from = w.at(std::min(first + i, end - 1), column);
+      const W* const later = w.at(std::min(first + i + kBlockOutputs, end - 1), column);
+      float* const to = panel + (i - i % kBlockOutputs) * length + i % kBlockOutputs * kLanes;
+      std::int64_t c = 0;
+      for (; stride == 1 && c + kLanes <= given; c += kLanes) {
+        __builtin_prefetch(later + c);
+        store(to + c * kBlockOutputs, load(from + c));
+      }
+      for (; c < length; ++c)
+        to[(c - c % kLanes) * kBlockOutputs + c % kLanes] =
+            c < given ? convert<float>(from[c * stride]) : 0.0F;
+    }
+  }
+
+  /// A template, so that a program without a product does not compile it.
+  ATTN_DETAIL_ON_USE
+  [[gnu::noinline]] void multiply_panel(const float* panel, std::int64_t first, std::int64_t end,
+                                        std::int64_t column, std::int64_t top, std::int64_t bottom) const {
+    const std::int64_t vectors = vectors_from(column);
+    for (; top < bottom; top += kBlockRows) {
+      const float* inputs[kBlockRows];
+      float* results[kBlockRows];
+      ATTN_DETAIL_UNROLL
+      for (int row = 0; row < kBlockRows; ++row) {
+        inputs[row] = inputs_at(top + row, column);
+        results[row] = y_.at(std::min(top + row, rows() - 1));
+      }
+      for (std::int64_t i = 0; first + i < end; i += kBlockOutputs) {
+        const float* const block = panel + i * vectors * kLanes;
+        const float* const weights[] = {block, block + kLanes, block + 2 * kLanes, block + 3 * kLanes};
+        // The panel's blocks take turns to fetch a part of the next rows of x.
+        constexpr int kParts = kPanel / kBlockOutputs / kBlockRows;
+        const std::int64_t turn = i / kBlockOutputs;
+        const float* const later =
+            inputs_at(top + kBlockRows + turn / kParts, column + turn % kParts * vectors * (kLanes / kParts));
+        const auto prefetch = [later](std::int64_t v) { __builtin_prefetch(later + v * (kLanes / kParts)); };
+        BlockSums sums[kBlockRows] = {};
+        add_dots<kBlockOutputs * kLanes>(inputs, weights, vectors, prefetch, sums);
+        const std::int64_t count = end - first - i;
+        if (column > 0) {
+          ATTN_DETAIL_UNROLL
+          for (int row = 0; row < kBlockRows; ++row) sums[row] += load_sums(results[row] + first + i, count);
+        }
+        ATTN_DETAIL_UNROLL
+        for (int row = 0; row < kBlockRows; ++row) store_sums(results[row] + first + i, count, sums[row]);
       }
     }
   }
 
-  [[gnu::noinline]] static void add_product(const float* panel, const float* const* weights, int count,
-                                            int depth, float* sums) {
-    Wide::product(
-        count, [weights](std::int64_t i, std::int64_t c) { return weights[i][c]; }, panel, depth,
-        [sums](int i, int strip, Floats sum) {
-          float* const at = sums + i * Wide::kRows + strip * kLanes;
-          store(at, load(at) + sum);
-        });
-  }
-
-  View<const T> x_;
-  View<const T> w_;
-  View<T> y_;
-  std::int64_t panels_;
-  Tensor<float> packed_;
-  Tensor<float> scratch_;
+  View<const float> x_;
+  View<float> y_;
 };
 
+/// `x` itself if `Matmul` can read it, and otherwise a copy that `holder` then owns.
 template <class T>
-void matmul(const Team& team, View<const T> x, View<const T> w, View<T> y) {
-  if (2 * x.extent(0) <= Wide::kRows) {
-    narrow_matmul(team, x, w, y);
-  } else {
-    const WideMatmul<T> product(team, x, w, y);
+View<const float> as_vector_rows(const Team& team, View<const T> x, Tensor<float>& holder) {
+  if constexpr (std::same_as<T, float>) {
+    if (has_vector_rows(x)) return x;
   }
+  holder = Tensor<float>({x.extent(0), round_up(x.extent(1), kLanes)}, Uninitialised{});
+  team.run(x.extent(0), [&](int /*worker*/, std::int64_t row) {
+    float* const to = holder.view().at(row);
+    widen(x.at(row), x.stride(1), static_cast<int>(x.extent(1)), to);
+    std::fill(to + x.extent(1), to + holder.extent(1), 0.0F);
+  });
+  return holder;
+}
+
+template <class T, class W>
+void matmul(const Team& team, View<const T> x, View<const W> w, View<T> y) {
+  if (y.size() == 0) return;
+  Tensor<float> own_x;
+  const View<const float> inputs = as_vector_rows(team, x, own_x);
+  if constexpr (std::same_as<T, float>) {
+    if (y.stride(1) == 1 && x.extent(1) > 0) return Matmul(inputs, y).run(team, w);
+  }
+  Tensor<float> sums(y.shape());
+  if (x.extent(1) > 0) Matmul(inputs, sums).run(team, w);
+  team.run(y.extent(0), [&](int /*worker*/, std::int64_t row) {
+    const float* const from = sums.view().at(row);
+    for (std::int64_t i = 0; i < y.extent(1); ++i) *y.at(row, i) = convert<T>(from[i]);
+  });
 }
 
 }  // namespace ATTN_DETAIL_BUILD
