@@ -3,7 +3,7 @@
 
 It writes a random bf16 checkpoint shaped like Llama-3.2-1B (2.3 GiB) to a temporary folder, runs
 `attn-lab generate` on it, and fails if the peak passes weights + caches + 512 MiB. Weights and caches are
-worked out here from the shapes, in the decoder's fp32.
+worked out here from the shapes, the weights' matrices in bf16 and all else in fp32.
 """
 
 import argparse
@@ -121,7 +121,8 @@ def main() -> int:
         sys.exit(f"the prompt became {report['prompt_tokens']} tokens; expected {flags.tokens}")
 
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    weights = 4 * sum(math.prod(shape) for shape in tensor_shapes(flags.layers).values())
+    shapes = tensor_shapes(flags.layers).values()
+    weights = sum((2 if len(shape) == 2 else 4) * math.prod(shape) for shape in shapes)
     caches = 4 * flags.layers * KV_HEADS * flags.tokens * 2 * HEAD_DIM
     rest = peak - weights - caches
     print(f"{flags.layers} layers, {flags.tokens} tokens, {seconds:.0f} s")

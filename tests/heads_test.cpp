@@ -244,7 +244,7 @@ TEST_CASE("pooling heads that are already equal loses nothing, with K = V too") 
       repeated.data()[i] = part.data()[i / (2 * head) * head + i % head];
     return repeated;
   };
-  weights.key = {twice(weights.key.weight, {72, kRandomLayerWidth}), twice(weights.key.bias, {72})};
+  weights.key = {twice(weights.key.weight.tensor(), {72, kRandomLayerWidth}), twice(weights.key.bias, {72})};
   const attn::Attention many{kExact, few.heads().with_kv_heads(4), causal(), weights};
   CHECK(max_gap(many(tokens(9)), few(tokens(9))) < kDoubleRounding);
   CHECK(same_bits(many.pooled(2)(tokens(9)), few(tokens(9))));

@@ -94,7 +94,7 @@ TEST_CASE("pooling six heads with weights 1 to 6 into two gives 2 and 5") {
                               attn::Projections<float>{ramp, ramp, ramp, {Tensor<float>({1, 6})}}};
   const auto pooled = layer.pooled(2);
   CHECK(pooled.heads().kv_heads() == 2);
-  CHECK(elements(pooled.weights().key.weight) == std::vector<float>{2, 5});
+  CHECK(elements(pooled.weights().key.weight.tensor()) == std::vector<float>{2, 5});
   CHECK(elements(pooled.weights().value.bias) == std::vector<float>{20, 50});
   check_error_line<attn::ShapeError>([&] { pooled.pooled(3); },
                                      {"kv_heads is 3", "divisor of the layer's 2"});

@@ -92,8 +92,8 @@ TEST_CASE("MLA and K = V give Cpu's outputs on the device, through eviction and 
 }
 
 TEST_CASE("pooling on the device gives Cpu's weights") {
-  CHECK(same_bits(small_layer(test_backend()).pooled(1).weights().key.weight,
-                  small_layer(attn::Cpu{}).pooled(1).weights().key.weight));
+  CHECK(same_bits(small_layer(test_backend()).pooled(1).weights().key.weight.tensor(),
+                  small_layer(attn::Cpu{}).pooled(1).weights().key.weight.tensor()));
 }
 
 TEST_CASE("a failed eviction, and indices that are out of order or range, leave a device cache whole") {

@@ -8,6 +8,7 @@
 #include "attn/cpu/cpu.hpp"
 #include "attn/cuda.hpp"
 #include "cuda/test_stream.hpp"
+#include "support/products.hpp"
 #include "support/tensors.hpp"
 
 namespace operations_test {
@@ -112,6 +113,12 @@ TEST_CASE("a matrix product takes strided and empty operands") {
   CHECK(elements(y) == std::vector<float>{-2, -2, 4, 13});
   cuda.matmul(w.view().slice(1, 0, 0), w.view().slice(1, 0, 0), y.view());
   CHECK(elements(y) == std::vector<float>(4));
+}
+
+TEST_CASE("floats are multiplied with 16-bit weights, in one slab or several") {
+  check_whole_product<attn::f16>(test_backend(), 3, 37, 5);
+  check_whole_product<attn::bf16>(test_backend(), 2, 0, 3);
+  check_whole_product<attn::bf16>(test_backend(), 2, 1 << 16, 65);
 }
 
 }  // namespace operations_test

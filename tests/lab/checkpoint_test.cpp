@@ -58,7 +58,10 @@ Checkpoint checkpoint_of(std::string_view bytes) {
   return Checkpoint(folder.path());
 }
 
-Floats values_of(const attn::Tensor<float>& tensor) { return {tensor.begin(), tensor.end()}; }
+template <class T>
+Floats values_of(const attn::Tensor<T>& tensor) {
+  return {tensor.begin(), tensor.end()};
+}
 
 void check_rejected(std::string_view bytes, std::string_view cause) {
   check_error_line<FileError>([&] { checkpoint_of(bytes); }, {"model.safetensors: ", cause});
@@ -81,6 +84,10 @@ TEST_CASE("each floating-point type is read by its own dtype, at every alignment
     CHECK(values_of(checkpoint.read("brain", {3})) == Floats{1.0F, -123.5F, -kInfinity});
     CHECK(values_of(checkpoint.read("double", {2})) == Floats{0.1F, -3.0F});
     CHECK(values_of(checkpoint.read("single", {2})) == Floats{1.5F, -1e30F});
+
+    CHECK(values_of(checkpoint.read_matrix("half", {2, 2}).tensor<attn::f16>())[1] == -5.0F);
+    CHECK(values_of(checkpoint.read_matrix("brain", {3}).tensor<attn::bf16>())[1] == -123.5F);
+    CHECK(values_of(checkpoint.read_matrix("double", {2}).tensor()) == Floats{0.1F, -3.0F});
   }
 }
 

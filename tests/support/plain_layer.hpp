@@ -52,7 +52,7 @@ Vector row_of(const X& tensor, Index... index) {
 inline Vector mapped(const attn::Linear<double>& map, const Vector& x) {
   Vector y;
   for (std::int64_t i = 0; i < map.weight.extent(0); ++i)
-    y.push_back(dot(map.weight.view().at(i), x) + (map.bias.given() ? map.bias(i) : 0));
+    y.push_back(dot(map.weight.tensor().view().at(i), x) + (map.bias.given() ? map.bias(i) : 0));
   return y;
 }
 

@@ -32,7 +32,8 @@ auto random_layer(const B& backend, const Heads& heads, const S& spec) {
     }
     weights.kv_down = linear(heads.cache_width(), kWidth, 2);
     weights.kv_norm = gain(heads.kv_rank(), 6);
-    weights.kv_up = linear(heads.heads() * (heads.nope_dim() + heads.value_dim()), heads.kv_rank(), 3).weight;
+    weights.kv_up =
+        linear(heads.heads() * (heads.nope_dim() + heads.value_dim()), heads.kv_rank(), 3).weight.tensor();
   } else {
     weights.key = linear(heads.kv_heads() * heads.dim(), kWidth, 2);
     if (std::derived_from<Heads, attn::heads::Gqa>)

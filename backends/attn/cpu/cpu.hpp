@@ -87,8 +87,8 @@ struct Cpu {
   }
 
   /// y = x w^T.
-  template <class T>
-  void matmul(View<const T> x, View<const T> w, View<T> y) const {
+  template <class T, detail::WeightFor<T> W>
+  void matmul(View<const T> x, View<const W> w, View<T> y) const {
     static_assert(!std::same_as<T, double>, "attn: double runs on attn::Reference alone");
     detail::cpu::matmul(team(static_cast<double>(x.extent(0) + 4) * static_cast<double>(w.size())), x, w, y);
   }

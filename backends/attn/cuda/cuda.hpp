@@ -47,8 +47,8 @@ struct Cuda {
   }
 
   /// y = x w^T.
-  template <class T>
-  void matmul(View<const T, Device> x, View<const T, Device> w, View<T, Device> y) const {
+  template <class T, detail::WeightFor<T> W>
+  void matmul(View<const T, Device> x, View<const W, Device> w, View<T, Device> y) const {
     static_assert(!std::same_as<T, double>, "attn: double runs on attn::Reference alone");
     detail::gpu::matmul(queue(), x, w, y);
   }

@@ -77,4 +77,22 @@ void matmul(const Queue& queue, View<const T, Device> x, View<const T, Device> w
   if (own_y.given()) copy(queue, read_only(own_y), y);
 }
 
+/// The same for fp32 activations and 16-bit weights, a pair that cuBLAS does not take. The weights are
+/// widened a slab at a time, which saves memory but not time.
+template <class W>
+requires(!std::same_as<W, float>) void matmul(const Queue& queue, View<const float, Device> x,
+                                              View<const W, Device> w, View<float, Device> y) {
+  constexpr std::int64_t kSlabElements = 1 << 22;  // 16 MiB, which a GPU's L2 holds until cuBLAS reads them
+  if (y.size() == 0) return;
+  const std::int64_t step =
+      std::clamp<std::int64_t>(kSlabElements / std::max<std::int64_t>(1, w.extent(1)), 1, w.extent(0));
+  auto slab = unfilled<float>(queue, {step, w.extent(1)});
+  for (std::int64_t first = 0; first < w.extent(0); first += step) {
+    const std::int64_t count = std::min(step, w.extent(0) - first);
+    const auto wide = slab.view().slice(0, 0, count);
+    copy(queue, w.slice(0, first, count), wide);
+    matmul<float>(queue, x, read_only(wide), y.slice(1, first, count));
+  }
+}
+
 }  // namespace attn::detail::gpu

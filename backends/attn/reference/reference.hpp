@@ -108,10 +108,10 @@ void for_each_query(const C& call, Head head, const Visit& visit) {
 /// rounds only the result.
 struct Reference : detail::Serial {
   /// y = x w^T.
-  template <class T>
-  void matmul(View<const T> x, View<const T> w, View<T> y) const {
+  template <class T, detail::WeightFor<T> W>
+  void matmul(View<const T> x, View<const W> w, View<T> y) const {
     using Matrix = detail::DoubleMatrix<T>;
-    const auto widen = [](View<const T> view) -> Matrix {
+    const auto widen = [](auto view) -> Matrix {
       return Matrix::NullaryExpr(view.extent(0), view.extent(1), [&](Eigen::Index row, Eigen::Index column) {
         return detail::convert<double>(view(row, column));
       });

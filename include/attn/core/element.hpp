@@ -76,6 +76,11 @@ using Real = std::conditional_t<std::same_as<std::remove_const_t<T>, double>, do
 
 namespace detail {
 
+/// What a matrix product may multiply `T` with.
+template <class W, class T>
+concept WeightFor = std::same_as<W, T> ||
+    (std::same_as<T, float> && (std::same_as<W, bf16> || std::same_as<W, f16>));
+
 /// Converts between any two element types.
 template <class To, class From>
 ATTN_HD ATTN_DETAIL_INLINE To convert(From value) {

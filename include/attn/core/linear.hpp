@@ -5,14 +5,15 @@
 #include "attn/core/loop.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
+#include "attn/core/weight_matrix.hpp"
 
 namespace attn {
 
 /// y = x weight^T + bias, laid out as PyTorch's `nn.Linear` is.
 template <Element T, class Space = Host>
 struct Linear {
-  Tensor<T, Space> weight = {};  ///< [outputs, inputs]
-  Tensor<T, Space> bias = {};    ///< [outputs], or absent
+  WeightMatrix<T, Space> weight = {};  ///< [outputs, inputs]; a `Linear<float>` may hold it in 16 bits
+  Tensor<T, Space> bias = {};          ///< [outputs], or absent
 };
 
 namespace detail {
@@ -33,7 +34,7 @@ struct AddBias {
 
 /// Maps the last axis of `x` through a weight and an optional bias, whose shapes the caller has checked.
 template <class B, class T, class Space>
-Tensor<T, Space> project(const B& backend, View<const T, Space> x, View<const T, Space> weight,
+Tensor<T, Space> project(const B& backend, View<const T, Space> x, const WeightMatrix<T, Space>& weight,
                          View<const T, Space> bias = {}) {
   const std::int64_t outputs = weight.extent(0);
   const std::int64_t inputs = weight.extent(1);
@@ -43,15 +44,16 @@ Tensor<T, Space> project(const B& backend, View<const T, Space> x, View<const T,
   auto y = unfilled<T>(backend, shape);
   if (rows == 0) return y;
   Tensor<T, Space> holder;
-  backend.matmul(packed(backend, x, holder).reshaped({rows, inputs}), weight,
-                 y.view().reshaped({rows, outputs}));
+  const auto from = packed(backend, x, holder).reshaped({rows, inputs});
+  const auto to = y.view().reshaped({rows, outputs});
+  weight.visit([&](const auto& held) { backend.matmul(from, held.view(), to); });
   if (bias.given()) for_each_row(backend, rows, outputs, AddBias<T>{y.data(), bias.data(), outputs});
   return y;
 }
 
 template <class B, class T, class Space>
 Tensor<T, Space> project(const B& backend, View<const T, Space> x, const Linear<T, Space>& linear) {
-  return project(backend, x, linear.weight.view(), linear.bias.view());
+  return project(backend, x, linear.weight, linear.bias.view());
 }
 
 }  // namespace detail

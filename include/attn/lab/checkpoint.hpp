@@ -58,18 +58,14 @@ class Checkpoint {
 
   /// Copies one tensor as floats, whatever floating-point type it is stored in.
   Tensor<float> read(std::string_view name, const Shape& expected) const {
-    const auto found = places_.find(detail::without_model_prefix(name));
-    if (found == places_.end()) {
-      detail::fail_file(origin_, "has no tensor \"", detail::printable(name), "\"; expected one of shape ",
-                        expected);
-    }
-    const Place& place = found->second;
-    const detail::Safetensors& file = files_[place.file];
-    if (const Shape shape = file.shape(place.stored_name); shape != expected) {
-      detail::fail_file(file.path(), "tensor \"", detail::printable(place.stored_name), "\" has shape ",
-                        shape, "; expected ", expected);
-    }
-    return file.read(place.stored_name);
+    const Place& place = find(name, expected);
+    return files_[place.file].read(place.stored_name);
+  }
+
+  /// The same for a `Linear`'s weight: a tensor stored as BF16 or F16 stays so.
+  WeightMatrix<float> read_matrix(std::string_view name, const Shape& expected) const {
+    const Place& place = find(name, expected);
+    return files_[place.file].read_matrix(place.stored_name);
   }
 
   /// The parameters in alphabetical order, without the buffers that older checkpoints also store.
@@ -85,6 +81,21 @@ class Checkpoint {
     std::size_t file;
     std::string stored_name;
   };
+
+  const Place& find(std::string_view name, const Shape& expected) const {
+    const auto found = places_.find(detail::without_model_prefix(name));
+    if (found == places_.end()) {
+      detail::fail_file(origin_, "has no tensor \"", detail::printable(name), "\"; expected one of shape ",
+                        expected);
+    }
+    const Place& place = found->second;
+    const detail::Safetensors& file = files_[place.file];
+    if (const Shape shape = file.shape(place.stored_name); shape != expected) {
+      detail::fail_file(file.path(), "tensor \"", detail::printable(place.stored_name), "\" has shape ",
+                        shape, "; expected ", expected);
+    }
+    return place;
+  }
 
   void add_file(const std::filesystem::path& path) {
     for (const std::string& name : files_.emplace_back(path).names()) {

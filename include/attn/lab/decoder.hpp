@@ -42,7 +42,8 @@ template <class B>
 class ChunkPass;
 }  // namespace detail
 
-/// A pretrained Llama-family or GPT-2 model in fp32, built from the library's own attention layer.
+/// A pretrained Llama-family or GPT-2 model, built from the library's own attention layer. It computes and
+/// caches in fp32; weights that the checkpoint has in 16 bits stay so.
 ///
 /// A copy shares the weights and has policies of its own, so to try an idea, copy the model and `replace`.
 template <Backend B = Cpu>
@@ -73,6 +74,7 @@ class Decoder {
     weights_ = weights;
     fingerprint_ = model_fingerprint(model_dir);
     adds_positions_ = weights->positions.has_value();
+    if constexpr (std::same_as<Space, Host>) detail::keep_freed_memory();
   }
 
   const B& backend() const { return backend_; }
@@ -264,8 +266,8 @@ class Decoder {
 
   /// All but attention's, which its layers share.
   struct Weights {
-    Floats embeddings;
-    Floats head;  ///< absent if tied to `embeddings`
+    WeightMatrix<float, Space> embeddings;
+    WeightMatrix<float, Space> head;  ///< absent if tied to `embeddings`
     std::optional<position::Learned<float, Space>> positions;
     std::vector<detail::Block<Space>> blocks;
     detail::Norm<Space> final_norm;
@@ -324,10 +326,10 @@ class Decoder {
 
   Tensor<float> read_out(const Floats& hidden, std::int64_t first, std::int64_t count) const {
     const Floats normal = detail::normalised(backend_, config_, weights_->final_norm, hidden, first, count);
-    const Floats& head = weights_->head.given() ? weights_->head : weights_->embeddings;
+    const auto& head = weights_->head.given() ? weights_->head : weights_->embeddings;
     Tensor<float> logits = attn::detail::move_to_host(
         backend_,
-        attn::detail::project(backend_, normal.view().reshaped({count, config_.hidden_size}), head.view()));
+        attn::detail::project(backend_, normal.view().reshaped({count, config_.hidden_size}), head));
     if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); })) {
       detail::fail_file(model_dir_, "gives logits that are NaN or infinite; ",
                         is_changed_ ? "a replaced policy may be the cause" : "its weights may be damaged");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 #include "attn/lab/any_layer.hpp"
@@ -20,12 +21,12 @@ struct Block {
   Mlp<Space> mlp;
 };
 
-/// A normalised copy of some tokens.
-template <class B, class Space>
-Tensor<float, Space> normalised(const B& backend, const ModelConfig& config, const Norm<Space>& norm,
-                                const Tensor<float, Space>& x, std::int64_t first, std::int64_t count) {
-  return normalised(backend, cast<float>(backend, x.view().slice(1, first, count)), norm,
-                    config.norm_epsilon);
+/// Keeps the temporaries of one block in the process for the next. glibc's malloc returns free memory to the
+/// system beyond twice the largest block that it has freed, and then every layer faults in its pages anew.
+/// The block freed here is never touched, and is near the largest that glibc counts.
+inline void keep_freed_memory() {
+  constexpr std::size_t kBytes = std::size_t{30} << 20U;
+  Host::release(Host::allocate(kBytes));
 }
 
 template <class B, class Space>

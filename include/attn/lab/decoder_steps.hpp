@@ -14,26 +14,46 @@
 
 namespace attn::lab::detail {
 
-template <class Step, std::int64_t Run>
-struct ElementRun {
-  Step step;
+/// Elements that one call updates: on the host a fixed number, which -O2 vectorises.
+template <class Space>
+inline constexpr std::int64_t kRun = std::same_as<Space, Host> ? 64 : 1;
+
+template <class Update, std::int64_t Run>
+struct UpdateRun {
+  float* to;
+  const float* from;
   std::int64_t count;
 
   ATTN_HD void operator()(std::int64_t run) const {
-    if ((run + 1) * Run <= count) {
-      ATTN_DETAIL_INDEPENDENT
-      for (std::int64_t i = 0; i < Run; ++i) step(run * Run + i);
+    const std::int64_t first = run * Run;
+    if constexpr (Run == 1) {
+      to[first] = Update{}(to[first], from[first]);
+    } else if (first + Run <= count) {
+      whole(to + first, from + first);
     } else {
-      for (std::int64_t i = run * Run; i < count; ++i) step(i);
+      // The last few go through the same instructions, or an element's bits could depend on its place.
+      float padded_to[Run] = {};
+      float padded_from[Run] = {};
+      for (std::int64_t i = first; i < count; ++i) {
+        padded_to[i - first] = to[i];
+        padded_from[i - first] = from[i];
+      }
+      whole(padded_to, padded_from);
+      for (std::int64_t i = first; i < count; ++i) to[i] = padded_to[i - first];
     }
+  }
+
+  [[gnu::noinline]] ATTN_HD static void whole(float* changed, const float* other) {
+    ATTN_DETAIL_INDEPENDENT
+    for (std::int64_t i = 0; i < Run; ++i) changed[i] = Update{}(changed[i], other[i]);
   }
 };
 
-/// Calls `step(i)` for each i below `count`; on the host in runs of a fixed length, which -O2 vectorises.
-template <class B, class Step>
-void for_each_element(const B& backend, std::int64_t count, const Step& step) {
-  constexpr std::int64_t kRun = std::same_as<typename B::Space, Host> ? 32 : 1;
-  backend.for_each(attn::detail::ceil_div(count, kRun), kRun, ElementRun<Step, kRun>{step, count});
+/// Sets `to[i] = Update{}(to[i], from[i])` for each element of `from`, which is `to` or lies apart from it.
+template <class Update, class B, class Space>
+void update(const B& backend, float* to, const Tensor<float, Space>& from) {
+  backend.for_each(attn::detail::ceil_div(from.size(), kRun<Space>), kRun<Space>,
+                   UpdateRun<Update, kRun<Space>>{to, from.data(), from.size()});
 }
 
 /// Tokens that go through an MLP, or become logits, at once. Both are much wider than the hidden states.
@@ -47,53 +67,53 @@ void for_each_chunk(std::int64_t tokens, const Visit& visit) {
   }
 }
 
+struct Plus {
+  ATTN_HD ATTN_DETAIL_INLINE float operator()(float a, float b) const { return a + b; }
+};
+
 /// Adds to the tokens of `sum` from `first` on. `sum` is [1, tokens, width].
 template <class B, class Space>
 void add_into(const B& backend, Tensor<float, Space>& sum, const Tensor<float, Space>& added,
               std::int64_t first = 0) {
-  for_each_element(backend, added.size(),
-                   attn::detail::AddElement<float>{sum.data() + first * sum.extent(2), added.data()});
+  update<Plus>(backend, sum.data() + first * sum.extent(2), added);
 }
 
-struct MultiplyElement {
-  float* to;
-  const float* from;
-
-  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t i) const { to[i] *= from[i]; }
-};
-
+template <class W>
 struct EmbedToken {
   const std::int32_t* ids;
-  const float* table;
+  const W* table;
   float* rows;
   std::int64_t width;
 
   ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t token, attn::detail::Lane lane) const {
     for (std::int64_t c = lane.first; c < width; c += lane.step)
-      rows[token * width + c] = table[ids[token] * width + c];
+      rows[token * width + c] = static_cast<float>(table[ids[token] * width + c]);
   }
 };
 
 /// The rows of `table` for ids that are known to be in it: [1, tokens, width].
 template <class B, class Space>
-Tensor<float, Space> look_up(const B& backend, const Tensor<float, Space>& table,
+Tensor<float, Space> look_up(const B& backend, const WeightMatrix<float, Space>& table,
                              View<const std::int32_t> ids) {
   const auto own_ids = to(backend, ids);
   auto rows = attn::detail::unfilled<float>(backend, {1, ids.size(), table.extent(1)});
-  attn::detail::for_each_row(backend, ids.size(), table.extent(1),
-                             EmbedToken{own_ids.data(), table.data(), rows.data(), table.extent(1)});
+  table.visit([&]<class W>(const Tensor<W, Space>& held) {
+    attn::detail::for_each_row(backend, ids.size(), held.extent(1),
+                               EmbedToken<W>{own_ids.data(), held.data(), rows.data(), held.extent(1)});
+  });
   return rows;
 }
 
 struct LayerNormRow {
-  float* rows;
+  const float* from;
+  float* to;
   const float* gain;
   const float* bias;
   std::int64_t width;
   double epsilon;
 
   ATTN_HD void operator()(std::int64_t index) const {
-    float* const row = rows + index * width;
+    const float* const row = from + index * width;
     double mean = 0;
     for (std::int64_t i = 0; i < width; ++i) mean += row[i];
     mean /= static_cast<double>(width);
@@ -101,66 +121,72 @@ struct LayerNormRow {
     for (std::int64_t i = 0; i < width; ++i) squares += (row[i] - mean) * (row[i] - mean);
     const double factor = 1 / std::sqrt(squares / static_cast<double>(width) + epsilon);
     for (std::int64_t i = 0; i < width; ++i) {
-      row[i] = static_cast<float>((row[i] - mean) * factor * gain[i] + bias[i]);
+      to[index * width + i] = static_cast<float>((row[i] - mean) * factor * gain[i] + bias[i]);
     }
   }
 };
 
+/// A normalised copy of some tokens of `x`, which is [1, tokens, width].
 template <class B, class Space>
-Tensor<float, Space> normalised(const B& backend, Tensor<float, Space> x, const Norm<Space>& norm,
-                                double epsilon) {
+Tensor<float, Space> normalised(const B& backend, const ModelConfig& config, const Norm<Space>& norm,
+                                const Tensor<float, Space>& x, std::int64_t first, std::int64_t count) {
+  const auto part = x.view().slice(1, first, count);
+  auto y = attn::detail::unfilled<float>(backend, part.shape());
   if (norm.bias.given()) {
     const std::int64_t width = norm.gain.size();
-    backend.for_each(x.size() / width, 3 * width,
-                     LayerNormRow{x.data(), norm.gain.data(), norm.bias.data(), width, epsilon});
+    backend.for_each(
+        count, 3 * width,
+        LayerNormRow{part.data(), y.data(), norm.gain.data(), norm.bias.data(), width, config.norm_epsilon});
   } else {
-    attn::detail::rms_norm(backend, x, norm.gain, epsilon);
+    attn::detail::rms_norm(backend, part.data(), norm.gain, config.norm_epsilon, y);
   }
-  return x;
+  return y;
 }
 
-template <Activation Kind>
+/// The activation of `y`, times `gated` in an MLP that has a gate.
+template <Activation Kind, bool IsGate>
 struct Activate {
-  float* all;
+  ATTN_HD ATTN_DETAIL_INLINE float operator()(float y, float gated) const {
+    return IsGate ? of(y) * gated : of(y);
+  }
 
-  ATTN_HD ATTN_DETAIL_INLINE void operator()(std::int64_t i) const {
-    const float y = all[i];
+  ATTN_HD ATTN_DETAIL_INLINE static float of(float y) {
     if constexpr (Kind == Activation::Silu) {
-      all[i] = y / (1 + math::exp(-y));
+      return y / (1 + math::exp(-y));
     } else if constexpr (Kind == Activation::Gelu) {
-      all[i] = 0.5F * y * (1 + std::erf(y * 0.70710678F));
+      return 0.5F * y * (1 + std::erf(y * 0.70710678F));
     } else if constexpr (Kind == Activation::GeluTanh) {
-      all[i] = 0.5F * y * (1 + math::tanh(0.79788456F * (y + 0.044715F * y * y * y)));
+      return 0.5F * y * (1 + math::tanh(0.79788456F * (y + 0.044715F * y * y * y)));
     } else {
-      all[i] = math::select(y < 0, 0.0F, y);
+      return math::select(y < 0, 0.0F, y);
     }
   }
 };
 
-template <class B, class Space>
-void activate(const B& backend, Tensor<float, Space>& x, Activation activation) {
+template <bool IsGate, class B, class Space>
+void activate(const B& backend, Tensor<float, Space>& x, const Tensor<float, Space>& gated,
+              Activation activation) {
   switch (activation) {
     case Activation::Silu:
-      return for_each_element(backend, x.size(), Activate<Activation::Silu>{x.data()});
+      return update<Activate<Activation::Silu, IsGate>>(backend, x.data(), gated);
     case Activation::Gelu:
-      return for_each_element(backend, x.size(), Activate<Activation::Gelu>{x.data()});
+      return update<Activate<Activation::Gelu, IsGate>>(backend, x.data(), gated);
     case Activation::GeluTanh:
-      return for_each_element(backend, x.size(), Activate<Activation::GeluTanh>{x.data()});
+      return update<Activate<Activation::GeluTanh, IsGate>>(backend, x.data(), gated);
     case Activation::Relu:
-      return for_each_element(backend, x.size(), Activate<Activation::Relu>{x.data()});
+      return update<Activate<Activation::Relu, IsGate>>(backend, x.data(), gated);
   }
 }
 
 template <class B, class Space>
 Tensor<float, Space> feed_forward(const B& backend, const Tensor<float, Space>& x, const Mlp<Space>& mlp,
                                   Activation activation) {
-  Tensor<float, Space> inner = attn::detail::project(backend, x.view(), mlp.up);
-  if (mlp.gate.weight.given()) {
-    Tensor<float, Space> gate = attn::detail::project(backend, x.view(), mlp.gate);
-    activate(backend, gate, activation);
-    for_each_element(backend, inner.size(), MultiplyElement{inner.data(), gate.data()});
+  const bool has_gate = mlp.gate.weight.given();
+  Tensor<float, Space> inner = attn::detail::project(backend, x.view(), has_gate ? mlp.gate : mlp.up);
+  if (has_gate) {
+    activate<true>(backend, inner, attn::detail::project(backend, x.view(), mlp.up), activation);
   } else {
-    activate(backend, inner, activation);
+    activate<false>(backend, inner, inner, activation);
   }
   return attn::detail::project(backend, attn::detail::read_only(inner), mlp.down);
 }

@@ -27,11 +27,13 @@ struct Mlp {
   Linear<float, Space> down = {};
 };
 
-/// Reads a decoder's weights under each family's names and layouts, into a backend's memory.
+/// Reads a decoder's weights under each family's names and layouts, into a backend's memory. Matrices that
+/// are stored in 16 bits stay so; gains, biases and learned positions become floats.
 template <Backend B>
 class WeightReader {
   using Space = typename B::Space;
   using Floats = Tensor<float, Space>;
+  using Matrix = WeightMatrix<float, Space>;
 
  public:
   WeightReader(const B& backend, const ModelConfig& config, std::filesystem::path model_dir)
@@ -42,15 +44,15 @@ class WeightReader {
         checkpoint_(model_dir_) {}
 
   /// The token embeddings and the output head; the head is absent if it is the same table.
-  std::pair<Floats, Floats> token_tables() {
+  std::pair<Matrix, Matrix> token_tables() {
     const std::string embedding = is_gpt2_ ? "wte.weight" : "embed_tokens.weight";
     const std::string head = "lm_head.weight";
     const Shape shape{config_.vocab_size, config_.hidden_size};
     if (config_.tie_embeddings && checkpoint_.contains(embedding) != checkpoint_.contains(head)) {
       // With `{}` for the head, the pair would copy the table.
-      return {tensor(checkpoint_.contains(head) ? head : embedding, shape), Floats()};
+      return {matrix(checkpoint_.contains(head) ? head : embedding, shape), Matrix()};
     }
-    return {tensor(embedding, shape), tensor(head, shape)};
+    return {matrix(embedding, shape), matrix(head, shape)};
   }
 
   Floats position_table() { return tensor("wpe.weight", {config_.max_positions, config_.hidden_size}); }
@@ -107,16 +109,27 @@ class WeightReader {
     return is_gpt2_ ? join("h.", layer, ".", gpt2) : join("layers.", layer, ".", llama);
   }
 
-  Tensor<float> on_host(const std::string& stored, const Shape& shape) {
+  Floats tensor(const std::string& stored, const Shape& shape) {
     read_.insert(stored);
-    return checkpoint_.read(stored, shape);
+    if constexpr (std::same_as<Space, Host>) {
+      return checkpoint_.read(stored, shape);
+    } else {
+      return to(backend_, checkpoint_.read(stored, shape));
+    }
   }
 
-  Floats tensor(const std::string& stored, const Shape& shape) {
+  WeightMatrix<float> matrix_on_host(const std::string& stored, const Shape& shape) {
+    read_.insert(stored);
+    return checkpoint_.read_matrix(stored, shape);
+  }
+
+  Matrix matrix(const std::string& stored, const Shape& shape) {
     if constexpr (std::same_as<Space, Host>) {
-      return on_host(stored, shape);
+      return matrix_on_host(stored, shape);
     } else {
-      return to(backend_, on_host(stored, shape));
+      return matrix_on_host(stored, shape).visit([&](const auto& held) -> Matrix {
+        return to(backend_, held);
+      });
     }
   }
 
@@ -131,10 +144,12 @@ class WeightReader {
     Linear<float, Space> weights;
     if (is_gpt2_) {
       // GPT-2 stores [inputs, outputs].
-      const Tensor<float> stored = on_host(stem + ".weight", {inputs, outputs});
-      weights.weight = to(backend_, stored.view().transposed(0, 1));
+      weights.weight =
+          matrix_on_host(stem + ".weight", {inputs, outputs}).visit([&](const auto& held) -> Matrix {
+            return to(backend_, held.view().transposed(0, 1));
+          });
     } else {
-      weights.weight = tensor(stem + ".weight", {outputs, inputs});
+      weights.weight = matrix(stem + ".weight", {outputs, inputs});
     }
     if (has_bias) weights.bias = tensor(stem + ".bias", {outputs});
     return weights;
@@ -142,8 +157,8 @@ class WeightReader {
 
   Linear<float, Space> part(const Linear<float, Space>& fused, std::int64_t first,
                             std::int64_t outputs) const {
-    return {cast<float>(backend_, fused.weight.view().slice(0, first, outputs)),
-            cast<float>(backend_, fused.bias.view().slice(0, first, outputs))};
+    const auto rows = [&](const auto& held) { return to(backend_, held.view().slice(0, first, outputs)); };
+    return {fused.weight.visit([&](const auto& held) -> Matrix { return rows(held); }), rows(fused.bias)};
   }
 
   const B& backend_;

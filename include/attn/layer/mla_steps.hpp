@@ -68,7 +68,8 @@ class MlaSteps {
     const Owned stored = project(backend, x, weights_.kv_down);
     const Input both = by_head(stored, 1);
     Owned latent = cast<T>(backend, both.slice(3, 0, heads_.kv_rank()));
-    if (weights_.kv_norm.given()) rms_norm(backend, latent, weights_.kv_norm, weights_.norm_epsilon);
+    if (weights_.kv_norm.given())
+      rms_norm(backend, latent.data(), weights_.kv_norm, weights_.norm_epsilon, latent);
     return {joined(backend, both.slice(3, heads_.kv_rank(), heads_.rope_dim()), latent)};
   }
 

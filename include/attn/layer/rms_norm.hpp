@@ -12,27 +12,53 @@ namespace attn::detail {
 
 template <class T>
 struct RmsNormRow {
-  T* rows;
+  const T* from;
+  T* to;  ///< may be `from`
   const T* gains;
   std::int64_t width;
   double epsilon;
 
   ATTN_HD void operator()(std::int64_t index) const {
-    T* const row = rows + index * width;
-    double squares = 0;
-    for (std::int64_t i = 0; i < width; ++i) squares += convert<double>(row[i]) * convert<double>(row[i]);
-    const auto factor = static_cast<Real<T>>(1 / std::sqrt(squares / static_cast<double>(width) + epsilon));
-    for (std::int64_t i = 0; i < width; ++i) {
-      row[i] = convert<T>(convert<Real<T>>(row[i]) * factor * convert<Real<T>>(gains[i]));
+    const T* const row = from + index * width;
+    T* const out = to + index * width;
+    const auto factor =
+        static_cast<Real<T>>(1 / std::sqrt(squares(row) / static_cast<double>(width) + epsilon));
+    std::int64_t first = 0;
+    for (; first + kRun <= width; first += kRun) scale<kRun>(row + first, gains + first, factor, out + first);
+    for (; first < width; ++first) scale<1>(row + first, gains + first, factor, out + first);
+  }
+
+  /// Runs of a fixed length let -O2 vectorise, and their separate sums do not wait for one another.
+  static constexpr int kRun = 16;
+
+  ATTN_HD ATTN_DETAIL_INLINE double squares(const T* row) const {
+    double sums[kRun] = {};
+    std::int64_t first = 0;
+    for (; first + kRun <= width; first += kRun) {
+      for (int i = 0; i < kRun; ++i)
+        sums[i] += convert<double>(row[first + i]) * convert<double>(row[first + i]);
     }
+    double total = 0;
+    for (; first < width; ++first) total += convert<double>(row[first]) * convert<double>(row[first]);
+    for (const double sum : sums) total += sum;
+    return total;
+  }
+
+  template <int Count>
+  ATTN_HD ATTN_DETAIL_INLINE static void scale(const T* values, const T* by, Real<T> factor, T* out) {
+    ATTN_DETAIL_INDEPENDENT
+    for (int i = 0; i < Count; ++i)
+      out[i] = convert<T>(convert<Real<T>>(values[i]) * factor * convert<Real<T>>(by[i]));
   }
 };
 
-/// Scales each run of `gain.size()` elements to a root mean square of 1, then by `gain`, in place.
+/// Fills `y` from as many elements at `x`, which may be its own: each run of `gain.size()` is scaled to a
+/// root mean square of 1, then by `gain`.
 template <class B, class T, class Space>
-void rms_norm(const B& backend, Tensor<T, Space>& x, const Tensor<T, Space>& gain, double epsilon) {
+void rms_norm(const B& backend, const T* x, const Tensor<T, Space>& gain, double epsilon,
+              Tensor<T, Space>& y) {
   const std::int64_t width = gain.size();
-  backend.for_each(x.size() / width, 2 * width, RmsNormRow<T>{x.data(), gain.data(), width, epsilon});
+  backend.for_each(y.size() / width, 2 * width, RmsNormRow<T>{x, y.data(), gain.data(), width, epsilon});
 }
 
 /// `project`, then `rms_norm` unless `gain` is absent.
@@ -40,7 +66,7 @@ template <class B, class T, class Space>
 Tensor<T, Space> project_and_norm(const B& backend, View<const T, Space> x, const Linear<T, Space>& linear,
                                   const Tensor<T, Space>& gain, double epsilon) {
   auto y = project(backend, x, linear);
-  if (gain.given()) rms_norm(backend, y, gain, epsilon);
+  if (gain.given()) rms_norm(backend, y.data(), gain, epsilon, y);
   return y;
 }
 

@@ -107,7 +107,7 @@ class Run {
             .query = linear(kHeads * kHeadDim, heads.q_rank()),
             .kv_down = linear(heads.kv_rank() + kRopeDim, kWidth),
             .kv_norm = drawn({heads.kv_rank()}),
-            .kv_up = linear(kHeads * (heads.nope_dim() + heads.value_dim()), heads.kv_rank()).weight,
+            .kv_up = linear(kHeads * (heads.nope_dim() + heads.value_dim()), heads.kv_rank()).weight.tensor(),
             .output = linear(kWidth, kHeads * heads.value_dim())});
   }
 

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 #include <concepts>
+#include <cstddef>
+#include <initializer_list>
 
 #include "support.hpp"
 #include "support/real_model.hpp"
@@ -74,6 +76,38 @@ TEST_CASE("each family's prefill, eviction and decode on the device match Cpu's"
       CHECK(max_gap(on_device(token, device_cache), on_host(token, host_cache)) <= 2e-4);
     }
   }
+}
+
+/// Checks the logits of `ids` in one call against those of calls of these sizes, each repeated to the end.
+inline void check_same_bits_in_pieces(const fs::path& folder, std::span<const std::int32_t> ids,
+                                      std::initializer_list<std::size_t> sizes) {
+  const lab::Decoder model(attn::Cpu{.batch_invariant = true}, folder);
+  const auto whole = logits_of(model, ids);
+  for (const std::size_t size : sizes) {
+    CAPTURE(size);
+    auto cache = model.cache();
+    for (std::size_t first = 0; first < ids.size(); first += size) {
+      const auto logits = model(ids.subspan(first, std::min(size, ids.size() - first)), cache);
+      REQUIRE(same_bits(logits, whole.view().slice(0, static_cast<std::int64_t>(first), logits.extent(0))));
+    }
+  }
+}
+
+TEST_CASE(
+    "with batch_invariant, each family's logits have the same bits whole, in chunks and token by token") {
+  Ids ids;
+  for (std::int32_t i = 0; i < 131; ++i) ids.push_back(i * 7 % 97);
+  for (const std::string name : {"llama", "smollm2", "qwen2", "qwen3", "mistral", "gpt2"}) {
+    CAPTURE(name);
+    check_same_bits_in_pieces(fixture(name), ids, {1, 5, 29});
+  }
+}
+
+TEST_CASE("with batch_invariant, so have the default model's" * doctest::test_suite("real-model")) {
+  const auto folder = real_model(std::string(lab::kDefaultModel));
+  if (!folder) return;
+  const Ids ids = read_ids(lab::detail::Safetensors(fixture("real") / "smollm2.safetensors"), "ids");
+  check_same_bits_in_pieces(*folder, std::span(ids).first(24), {1, 7});
 }
 
 TEST_CASE("the default model's logits over 512 tokens, and its greedy text, are transformers'" *
