@@ -24,7 +24,7 @@ struct Probe {
   std::int64_t queries;
   std::int64_t keys;
 
-  bool operator()(attn::Site s) const {
+  ATTN_HD bool operator()(attn::Site s) const {
     ++readers[s.kv_head * keys + s.k_index];
     return is_sampled[s.head * queries + s.q_index];
   }
