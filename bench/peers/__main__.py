@@ -4,6 +4,7 @@ import argparse
 import shlex
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -43,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     for flag, names in (("--cases", [case.name for case in CASES]), ("--contenders", [*MODULES.values()])):
         text = f"joined by commas, with * for any text: {', '.join(names)}"
         parser.add_argument(flag, type=some_of(names), default=names, help=text)
-    parser.add_argument("--rounds", type=positive, default=9, help="at most (%(default)s)")
+    parser.add_argument("--rounds", type=positive, default=7, help="at most (%(default)s)")
     parser.add_argument("--threads", type=positive, default=machine.cores(), help="for each (%(default)s)")
     parser.add_argument("--shrink", type=positive, default=1, help="divides the lengths, for a quick trial")
     parser.add_argument("--alone", action="store_true", help="time each form again, without taking turns")
@@ -86,7 +87,9 @@ def main(options: argparse.Namespace, inputs: Path) -> bool:
     facts |= {"Threads": str(options.threads), "Arguments": shlex.join(sys.argv[1:]) or "none"}
     report = Report(facts, machine.has_bf16_instructions(), options.shrink > 1)
     for case in cases:
+        start = time.monotonic()
         result = run_case(replace(case, work=case.work.shrunk(options.shrink)), workers, setting, options)
+        result.elapsed = time.monotonic() - start
         report.results.append(result)
         print(details(result), flush=True)
         # After each case, so that a run that is cut short leaves its rows.

@@ -15,6 +15,8 @@ KERNEL_PEERS = (PYTORCH, FLEX, ONNX_RUNTIME, OPENVINO, GGML)
 MODEL_PEERS = (TRANSFORMERS, LLAMA_CPP)
 EVERY_PEER = "the fastest peer"
 
+DECODED_TOKENS = 16
+
 
 @dataclass(frozen=True)
 class Bar:
@@ -76,6 +78,11 @@ class Model:
     prompt: int
     steps: int = 0
 
+    @property
+    def room(self) -> int:
+        """The same for both cases, so that they can share a cache."""
+        return self.prompt + DECODED_TOKENS
+
     def shrunk(self, factor: int) -> "Model":
         return replace(self, prompt=max(2, self.prompt // factor))
 
@@ -120,5 +127,5 @@ CASES = (
     Case("alibi", replace(PREFILL, alibi=True), TWICE_FLEX, (FLEX,)),
     Case("tiny", Attention(8, 8, 1, 128, dim=64), TWICE_PYTORCH, (PYTORCH,), calls=2000),
     Case("model-prefill", Model(2048), MODEL_BARS, MODEL_PEERS),
-    Case("model-decode", Model(2048, steps=16), MODEL_BARS, MODEL_PEERS),
+    Case("model-decode", Model(2048, steps=DECODED_TOKENS), MODEL_BARS, MODEL_PEERS),
 )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,38 +32,49 @@ def config() -> Any:
     return json.loads((folder() / "config.json").read_text())
 
 
-def exact_logits(ids: Array) -> Array:
+def exact_logits(ids: Array, rows: int) -> Array:
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, logging
 
+    logging.disable_progress_bar()
     model = AutoModelForCausalLM.from_pretrained(folder(), dtype=torch.float64)
     with torch.inference_mode():
-        return model(torch.from_numpy(ids).long()[None], logits_to_keep=1, use_cache=False).logits[0].numpy()
+        return (
+            model(torch.from_numpy(ids).long()[None], logits_to_keep=rows, use_cache=False).logits[0].numpy()
+        )
 
 
 def write_tokens(work: Model, setting: Setting) -> Expected:
     from tokenizers import Tokenizer
 
     text = Tokenizer.from_file(str(folder() / "tokenizer.json")).encode(TEXT.read_text(encoding="utf-8"))
-    ids = np.resize(np.array(text.ids, np.int32), work.prompt + work.steps)
-    np.save(setting.inputs / "ids.npy", ids)
+    ids = np.resize(np.array(text.ids, np.int32), work.room)
+    np.save(setting.inputs / "ids.npy", ids[: work.prompt + work.steps])
     digest = hashlib.sha256(folder().name.encode() + ids.tobytes()).hexdigest()
     saved = setting.cache / f"logits-{digest[:16]}.npy"
     if not saved.exists():
-        np.save(saved, exact_logits(ids))
-    return Expected(np.load(saved), np.array([0]), TOLERANCE)
+        np.save(saved, exact_logits(ids, work.room - work.prompt + 1))
+    return Expected(np.load(saved)[[work.steps]], np.array([0]), TOLERANCE)
 
 
-def reading(
-    work: Model,
-    setting: Setting,
-    read: Callable[[Array], Array],
-    rewind: Callable[[int], object],
-) -> Run:
-    """`read` appends tokens and returns the last one's logits. `rewind` keeps the first so many tokens."""
-    ids = load(setting.inputs, "ids")
-    kept = work.prompt if work.steps else 0
-    pieces = np.split(ids[kept:], work.steps or 1)
-    if kept:
-        read(ids[:kept])
-    return Run(lambda: [read(piece) for piece in pieces][-1], np.atleast_2d, reset=lambda: rewind(kept))
+@dataclass
+class Reader:
+    """A model with its cache. Contenders keep theirs, so that decode can start from the prefill's cache."""
+
+    read: Callable[[Array], Array]  # appends tokens, and returns the last one's logits
+    rewind: Callable[[int], object]  # keeps the first so many tokens: none, or the prompt
+    has_prompt: bool = False
+
+    def run(self, work: Model, setting: Setting) -> Run:
+        ids = load(setting.inputs, "ids")
+        kept = work.prompt if work.steps else 0
+        pieces = np.split(ids[kept:], work.steps or 1)
+        if kept and not self.has_prompt:
+            self.read(ids[:kept])
+
+        def call() -> Array:
+            logits = [self.read(piece) for piece in pieces]
+            self.has_prompt = True
+            return logits[-1]
+
+        return Run(call, np.atleast_2d, reset=lambda: self.rewind(kept))

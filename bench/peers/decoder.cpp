@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "exported.hpp"
 
@@ -13,8 +14,9 @@ namespace peers {
 
 struct Reading {
   attn::lab::Decoder<> model;
-  attn::lab::Decoder<>::Cache cache = {};
-  attn::lab::Decoder<>::Cache marked = {};
+  attn::cache::Dense storage;
+  attn::lab::Decoder<>::Cache cache = model.cache(storage);
+  attn::lab::Decoder<>::Cache prompt = {};
 };
 
 inline Reading& reading(std::optional<Reading> next = {}) {
@@ -23,20 +25,18 @@ inline Reading& reading(std::optional<Reading> next = {}) {
   return current.value();
 }
 
-/// Loads a model, and marks an empty cache with room for `tokens`.
-ATTN_PEERS_EXPORT const char* attn_load(const char* folder, int threads, int tokens) {
+ATTN_PEERS_EXPORT const char* attn_load(const char* folder, int threads, int room) {
+  return error_of([&] { reading(Reading{{attn::Cpu{.threads = threads}, folder}, {room}}); });
+}
+
+/// Keeps no tokens, or the prompt's. A cache cannot be cut short, so the first call for the prompt must come
+/// right after it, and saves a copy.
+ATTN_PEERS_EXPORT const char* attn_rewind(int tokens) {
   return error_of([&] {
-    Reading& now = reading(Reading{{attn::Cpu{.threads = threads}, folder}});
-    now.marked = now.model.cache(attn::cache::Dense{tokens});
+    Reading& now = reading();
+    if (tokens > 0 && now.cache.front().seen() == tokens) now.prompt = now.cache;
+    now.cache = tokens > 0 ? now.prompt : now.model.cache(now.storage);
   });
-}
-
-ATTN_PEERS_EXPORT const char* attn_mark() {
-  return error_of([] { reading().marked = reading().cache; });
-}
-
-ATTN_PEERS_EXPORT const char* attn_return_to_mark() {
-  return error_of([] { reading().cache = reading().marked; });
 }
 
 /// Appends tokens, and writes the logits after the last.

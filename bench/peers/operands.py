@@ -48,6 +48,14 @@ def load_qkv(work: Attention, folder: Path) -> tuple[Array, Array, Array]:
     return load(folder, "q"), k, k[..., -work.latent_values :] if work.latent_values else load(folder, "v")
 
 
+def causal_mask(start: int, end: int, dtype: object) -> Array:
+    """To add to the scores of the queries from `start`, on the keys before `end`."""
+    mask = aligned_empty((1, end - start, end), dtype)
+    mask[..., :start] = 0
+    mask[..., start:] = np.triu(np.full((end - start, end - start), -np.inf, dtype), 1)
+    return mask
+
+
 def alibi_slopes(heads: int) -> Array:
     return 2.0 ** (-8 * np.arange(1, heads + 1) / heads)
 

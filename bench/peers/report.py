@@ -43,7 +43,7 @@ def form_row(result: Result, timing: Timing) -> list[str]:
         timing.note,
         timing.empty_call and f"after taking off {duration(timing.empty_call)} for Python",
         timing.seconds_alone
-        and f"alone {statistics.median(timing.seconds_alone) / timing.median:.2f} as long",
+        and f"alone {statistics.median_low(timing.seconds_alone) / timing.median:.2f} as long",
     ]
     return [
         timing.contender,

@@ -25,7 +25,7 @@ class Timing:
 
     @property
     def median(self) -> float:
-        return statistics.median(self.seconds)
+        return statistics.median_low(self.seconds)  # of two, the first may be a cold one
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Result:
     case: Case
     timings: list[Timing]
     huge_pages: dict[str, float | None] = field(default_factory=dict)
+    elapsed: float = 0  # with the preparations
 
     def best(self, contender: str) -> Timing | None:
         """Its fastest form that is right and of equal precision."""

@@ -7,8 +7,10 @@ from .operands import Expected
 from .results import Result, Timing
 from .worker import Worker, WorkerError
 
-SECONDS_A_FORM = 3  # a peer's form sits out the later rounds once it has had this long
-OUTCLASSED = 1.5  # as does one that takes this many times as long as another form of its library
+# A peer's form sits out the later rounds once it has had this long.
+SECONDS_FOR_THE_FASTEST = 6  # of its library, at equal precision
+SECONDS_FOR_OTHERS = 1
+SLOW_CALL_SECONDS = 2
 LOWER_PRECISION_TOLERANCE = 0.1
 
 
@@ -33,8 +35,8 @@ def check_forms(worker: Worker, case: Case, expected: Expected) -> list[Timing]:
         if not timing.error <= tolerance:
             timing.problem = f"WRONG OUTPUT: an error of {timing.error:.1e}; expected at most {tolerance:.1e}"
             worker.ask("drop", name)
-        elif seconds > SECONDS_A_FORM and not compiles:
-            timing.seconds.append(seconds)  # too long for a cold start to matter, or to repeat
+        elif seconds > SLOW_CALL_SECONDS and not compiles:
+            timing.seconds.append(seconds)  # too long for a cold start to matter
     return timings
 
 
@@ -43,12 +45,9 @@ def sits_out(timing: Timing, timings: Sequence[Timing]) -> bool:
         return True
     if timing.contender == OURS or not timing.seconds:
         return False
-    siblings = [
-        t for t in timings if (t.contender, t.equal) == (timing.contender, timing.equal) and t.seconds
-    ]
-    if min(timing.seconds) > OUTCLASSED * min(min(sibling.seconds) for sibling in siblings):
-        return len(timing.seconds) > 1 or sum(timing.seconds) > SECONDS_A_FORM / 10
-    return sum(timing.seconds) > SECONDS_A_FORM
+    siblings = [t for t in timings if t.contender == timing.contender and t.equal and t.counts]
+    is_fastest = timing is min(siblings, key=lambda sibling: min(sibling.seconds), default=None)
+    return sum(timing.seconds) > (SECONDS_FOR_THE_FASTEST if is_fastest else SECONDS_FOR_OTHERS)
 
 
 def take_turn(worker: Worker, timing: Timing, samples: list[float]) -> None:

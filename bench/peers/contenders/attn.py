@@ -62,7 +62,8 @@ def attention(work: Attention, setting: Setting) -> Run:
     return Run(attend, output, empty_call=do_nothing)
 
 
-def model(work: Model, setting: Setting) -> Run:
+@cache
+def reader(setting: Setting, room: int) -> checkpoint.Reader:
     def call(name: str, *arguments: object) -> None:
         succeed(function(setting, "decoder", name)(*arguments))
 
@@ -71,15 +72,12 @@ def model(work: Model, setting: Setting) -> Run:
         return logits
 
     logits = np.empty(checkpoint.config()["vocab_size"], np.float32)
-    call("load", bytes(checkpoint.folder()), setting.threads, work.prompt + work.steps)
-    call("return_to_mark")
-    run = checkpoint.reading(work, setting, read, lambda _: call("return_to_mark"))
-    call("mark")
-    return run
+    call("load", bytes(checkpoint.folder()), setting.threads, room)
+    return checkpoint.Reader(read, partial(call, "rewind"))
 
 
 def forms(work: Attention | Model, setting: Setting) -> Iterator[Form]:
     if isinstance(work, Model):
-        yield Form("lab::Decoder", partial(model, work, setting))
+        yield Form("lab::Decoder", lambda: reader(setting, work.room).run(work, setting))
     else:
         yield Form("attend_into", partial(attention, work, setting))

@@ -1,18 +1,20 @@
 """The two graphs by which llama.cpp attends, built on the ggml libraries that llama-cpp-python installs."""
 
 import ctypes
+import sys
 import weakref
 from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from functools import cache, partial
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..cases import Attention
 from ..form import Array, Form, Run, Setting
-from ..operands import aligned_copy, load_qkv, widened
+from ..operands import aligned_copy, causal_mask, load_qkv, widened
 
 TYPES = {np.dtype(np.float32): 0, np.dtype(np.float16): 1, np.dtype(np.uint16): 30}  # the last is bf16
 CHUNK = 512  # llama.cpp's own. Each chunk of queries gets the keys up to its end
@@ -52,9 +54,8 @@ SIGNATURES: dict[str, list[Any]] = {  # the result, then the arguments
 
 @cache
 def library() -> ctypes.CDLL:
-    files = metadata.files("llama-cpp-python") or []
-    paths = [file.locate() for file in files if file.match("llama_cpp/lib/libggml-cpu.*")]
-    return ctypes.CDLL(str(paths[0]))
+    folder = Path(str(metadata.distribution("llama-cpp-python").locate_file("llama_cpp/lib")))
+    return ctypes.CDLL(str(folder / f"libggml-cpu.{'dylib' if sys.platform == 'darwin' else 'so'}"))
 
 
 def ggml(name: str, *arguments: object) -> Any:
@@ -105,12 +106,6 @@ class Graph:
             raise RuntimeError(f"ggml's status is {status}")
 
 
-def causal_mask(start: int, end: int) -> Array:
-    mask = aligned_copy(np.broadcast_to(np.float16(0), (1, end - start, end)))
-    mask[0, :, start:] = np.triu(np.full((end - start, end - start), -np.inf), 1)
-    return mask
-
-
 def attention(work: Attention, setting: Setting, flash: bool, folded: bool = False) -> Run:
     q, k, v = load_qkv(work, setting.inputs)
     q = aligned_copy(widened(q))  # it takes queries in fp32 alone
@@ -124,7 +119,7 @@ def attention(work: Attention, setting: Setting, flash: bool, folded: bool = Fal
     for start in range(0, q.shape[1], CHUNK):
         rows = q[:, start : start + CHUNK]
         end = work.keys if work.is_decode else start + rows.shape[1]
-        mask = None if work.is_decode else graph.over(causal_mask(start, end))
+        mask = None if work.is_decode else graph.over(causal_mask(start, end, np.float16))
         queries, keys = graph.over(rows), graph.over(k[:, :end])
         if flash:
             out = graph.op("flash_attn_ext", queries, keys, graph.over(v[:, :end]), mask, scale, 0, 0)

@@ -1,9 +1,8 @@
 """The default model in llama.cpp, from a GGUF file that this module writes."""
 
 import ctypes
-import weakref
+import functools
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import gguf
@@ -14,7 +13,7 @@ from safetensors import deserialize
 
 from .. import checkpoint
 from ..cases import Model
-from ..form import Array, Form, Run, Setting
+from ..form import Array, Form, Setting
 from ..operands import widened
 from .ggml import version as version
 
@@ -62,14 +61,15 @@ def gguf_file(setting: Setting, matrices: Type) -> Path:
     return path
 
 
-def model(work: Model, setting: Setting, matrices: Type, cache: Type, flash: bool) -> Run:
+@functools.cache
+def reader(setting: Setting, room: int, matrices: Type, cache: Type, flash: bool) -> checkpoint.Reader:
     llama.llama_backend_init()
     loading = llama.llama_model_default_params()
     loading.n_gpu_layers = 0
     loading.load_mode = llama.llama_load_mode_from_str(b"none")  # a mapped file has no huge pages
     weights = llama.llama_model_load_from_file(bytes(gguf_file(setting, matrices)), loading)
     options = llama.llama_context_default_params()
-    options.n_ctx = options.n_batch = work.prompt + work.steps
+    options.n_ctx = options.n_batch = room
     options.n_threads = options.n_threads_batch = setting.threads
     options.type_k = options.type_v = cache
     options.flash_attn_type = int(flash)
@@ -84,23 +84,20 @@ def model(work: Model, setting: Setting, matrices: Type, cache: Type, flash: boo
             raise RuntimeError(f"llama_decode's status is {status}")
         return np.ctypeslib.as_array(llama.llama_get_logits_ith(context, -1), (vocabulary,))
 
-    def free() -> None:
-        llama.llama_free(context)
-        llama.llama_model_free(weights)
-
     def rewind(tokens: int) -> None:
         llama.llama_memory_seq_rm(llama.llama_get_memory(context), 0, tokens, -1)
 
-    run = checkpoint.reading(work, setting, read, rewind)
-    weakref.finalize(run, free)
-    return run
+    return checkpoint.Reader(read, rewind)
 
 
 def forms(work: Model, setting: Setting) -> Iterator[Form]:
+    def form(name: str, matrices: Type, cache: Type, flash: bool = False) -> Form:
+        equal = matrices == Type.F32  # BF16 matrices round what they multiply
+        return Form(
+            name, lambda: reader(setting, work.room, matrices, cache, flash).run(work, setting), equal
+        )
+
     llama._logger.set_verbose(False)
-    build = partial(model, work, setting)
-    yield Form("F32, F32 cache", partial(build, Type.F32, Type.F32, flash=False))
-    # Flash attention narrows the cache to 16 bits, and BF16 matrices narrow what they multiply.
-    yield Form("F32, F16 cache, flash", partial(build, Type.F32, Type.F16, flash=True), equal=False)
-    yield Form("BF16, F32 cache", partial(build, Type.BF16, Type.F32, flash=False), equal=False)
-    yield Form("BF16, F16 cache, flash", partial(build, Type.BF16, Type.F16, flash=True), equal=False)
+    yield form("F32, F32 cache", Type.F32, Type.F32)  # flash attention would narrow the cache
+    yield form("BF16, F32 cache", Type.BF16, Type.F32)
+    yield form("BF16, F16 cache, flash", Type.BF16, Type.F16, flash=True)
