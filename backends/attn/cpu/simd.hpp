@@ -74,11 +74,7 @@ ATTN_DETAIL_INLINE Floats load(const bf16* from) {
   const auto wide = std::bit_cast<Bits>(_mm512_maskz_cvtepu16_epi32(kAllLanes, load_as<__m256i>(from)));
   return std::bit_cast<Floats>(wide << 16U);
 #elif defined(ATTN_DETAIL_AVX2)
-  // The broadcast is a plain load, so this is one arithmetic step where widening and shifting are two.
-  const Bits places{0x01008080, 0x03028080, 0x05048080, 0x07068080,
-                    0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
-  return std::bit_cast<Floats>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_as<__m128i>(from)),
-                                                   std::bit_cast<__m256i>(places)));
+  return std::bit_cast<Floats>(std::bit_cast<Bits>(_mm256_cvtepu16_epi32(load_as<__m128i>(from))) << 16U);
 #elif defined(ATTN_DETAIL_NEON)
   return std::bit_cast<Floats>(vshll_n_u16(load_as<uint16x4_t>(from), 16));
 #else
