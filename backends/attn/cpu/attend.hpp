@@ -99,7 +99,7 @@ class AttendWorker {
 };
 
 /// Shares `attend` among a team. A task is a block of queries; when those are too few, as in decoding, it is
-/// one segment of a block's keys, and a second pass joins the segments.
+/// a few segments of a block's keys, and a second pass joins the segments.
 template <class Layout, class C>
 class Attend {
   using Worker = AttendWorker<Layout, C>;
@@ -137,7 +137,8 @@ class Attend {
     Arena arena(scratch.data());
     lay_out(arena);
     rotate_keys(team_, call_, blocking_, rotated_);
-    if (splits_) team_.run(blocks_ * slots_, [&](int worker, std::int64_t task) { sum_slot(worker, task); });
+    team_.run(splits_ ? blocks_ * ceil_div(slots_, run_of_slots()) : 0,
+              [&](int worker, std::int64_t task) { sum_slots(worker, task); });
     team_.run(blocks_, [&](int worker, std::int64_t block) { finish_block(worker, block, out, lse); });
   }
 
@@ -160,14 +161,22 @@ class Attend {
     return splits_ ? split_sums_ + (block * slots_ + segment) * slot_floats_ : nullptr;
   }
 
-  void sum_slot(int index, std::int64_t task) const {
+  /// A task sums this many consecutive segments, since only its first tile is not fetched ahead.
+  std::int64_t run_of_slots() const {
+    return std::clamp<std::int64_t>(blocks_ * slots_ / (4 * kTasksPerThread * team_.size()), 1, slots_);
+  }
+
+  void sum_slots(int index, std::int64_t task) const {
     Arena arena(worker_memory_ + index * worker_bytes_);
     Worker worker(call_, blocking_, rotated_, arena);
-    const std::int64_t block = task / slots_;
-    const std::int64_t segment = task % slots_;
+    const std::int64_t runs = ceil_div(slots_, run_of_slots());
+    const std::int64_t block = task / runs;
     const Segments segments = select(worker, block);
-    if (segment < segments.count() && worker.sweep().may_see(segments[segment])) {
-      worker.sum_segment(segments[segment], worker.sums_in(slot(block, segment)));
+    const std::int64_t first = task % runs * run_of_slots();
+    for (std::int64_t segment = first; segment < std::min(first + run_of_slots(), segments.count());
+         ++segment) {
+      if (worker.sweep().may_see(segments[segment]))
+        worker.sum_segment(segments[segment], worker.sums_in(slot(block, segment)));
     }
   }
 

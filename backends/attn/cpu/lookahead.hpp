@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "attn/core/macros.hpp"
-#include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/source.hpp"
 #include "attn/cpu/build.hpp"
@@ -11,6 +10,14 @@
 
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
+
+/// The channels of a key and of a value, and the bytes that they take.
+struct RowSizes {
+  int dim;
+  int value_dim;
+  int key_bytes;
+  int value_bytes;
+};
 
 /// Fetches the next tile while this one is computed. Decoding reads every byte once, and would otherwise take
 /// turns between waiting for memory and leaving it idle.
@@ -24,13 +31,6 @@ class Lookahead {
     const void* value;
   };
 
-  struct Sizes {
-    int dim;
-    int value_dim;
-    int key_bytes;
-    int value_bytes;
-  };
-
   /// Spends `steps` steps on each of `count` rows, whose keys and values have these sizes. Until then it
   /// stays on one address.
   void aim(const Row* rows, int count, int steps, int key_bytes, int value_bytes) {
@@ -42,27 +42,12 @@ class Lookahead {
     steps_ = left_ = steps;
   }
 
-  /// The same for a caller that comes only about `leaps` times.
-  void aim_in_leaps(const Row* rows, int count, int leaps, Sizes sizes) {
-    const int steps = (larger(sizes.key_bytes, sizes.value_bytes) + kStepBytes - 1) / kStepBytes;
-    aim(rows, count, steps, sizes.key_bytes, sizes.value_bytes);
-    steps_to_go_ = count * steps;
-    steps_per_leap_ = (steps_to_go_ + leaps - 1) / leaps;
-  }
-
-  /// Several steps, into L2: a whole tile would drive the one in use from L1.
-  [[gnu::noinline]] void leap() {
-    Lookahead local = *this;
-    for (int i = 0; i < steps_per_leap_ && local.steps_to_go_ > 0; ++i, --local.steps_to_go_) local.step<2>();
-    *this = local;
-  }
-
-  template <int Nearness = 3>
   ATTN_DETAIL_INLINE void step() {
+    // A step goes with up to four vectors of K or V, so two of each must be fetched.
     ATTN_DETAIL_UNROLL
-    for (int offset = 0; offset < kStepBytes; offset += 64) {
-      __builtin_prefetch(key_ + offset, 0, Nearness);
-      __builtin_prefetch(value_ + offset, 0, Nearness);
+    for (int offset = 0; offset < 2 * static_cast<int>(sizeof(Floats)); offset += 64) {
+      __builtin_prefetch(key_ + offset);
+      __builtin_prefetch(value_ + offset);
     }
     key_ += key_stride_;
     value_ += value_stride_;
@@ -73,9 +58,6 @@ class Lookahead {
   }
 
  private:
-  /// A step goes with up to four vectors of K or V, so two of each must be fetched, and at least a line.
-  static constexpr int kStepBytes = 2 * sizeof(Floats) > 64 ? 2 * sizeof(Floats) : 64;
-
   ATTN_DETAIL_INLINE void move_to(Row row) {
     key_ = static_cast<const char*>(row.key);
     value_ = static_cast<const char*>(row.value);
@@ -92,8 +74,6 @@ class Lookahead {
   std::int64_t value_stride_ = 0;
   int steps_ = 1 << 30;
   int left_ = 1 << 30;
-  int steps_to_go_ = 0;
-  int steps_per_leap_ = 0;
 };
 
 /// Where the rows of this tile and of the next lie. Those listed to be fetched ahead need not be found again.

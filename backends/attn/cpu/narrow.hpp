@@ -38,12 +38,11 @@ struct NarrowOf {
   static constexpr int padded(int dim) { return static_cast<int>(round_up(dim, kLanes)); }
 
   /// A tile's last row repeats up to whole blocks and whole vectors.
-  static constexpr int padded_keys(int count) {
-    return static_cast<int>(round_up(count, std::lcm(kBlockWidth, kLanes)));
-  }
-  static_assert(kTileKeys % std::lcm(kBlockWidth, kLanes) == 0, "padding must stay within a tile");
+  static constexpr int kRound = std::lcm(kBlockWidth, kLanes);
+  static constexpr int padded_keys(int count) { return static_cast<int>(round_up(count, kRound)); }
+  static_assert(kTileKeys % kRound == 0, "padding must stay within a tile");
 
-  static constexpr bool kCopiesValues = false;
+  static constexpr bool copies_values(int /*panels*/) { return false; }
   static constexpr int copy_stride(int dim) { return padded(dim); }
 
   template <class T>
@@ -57,8 +56,8 @@ struct NarrowOf {
     return std::max(1, panels * padded(dim) / (kBlockWidth * kLanes) + panels * value_blocks);
   }
 
-  static void aim(Lookahead& ahead, const Lookahead::Row* rows, int count, int panels,
-                  Lookahead::Sizes sizes) {
+  using Ahead = Lookahead;
+  static void aim(Lookahead& ahead, const Lookahead::Row* rows, int count, int panels, RowSizes sizes) {
     ahead.aim(rows, count, steps_per_key(panels, sizes.dim, sizes.value_dim), sizes.key_bytes,
               sizes.value_bytes);
   }
@@ -81,9 +80,10 @@ struct NarrowOf {
     for (int i = 0; i < Width; ++i) sums[i] = fma(factor, operands[i], sums[i]);
   }
 
-  /// The dot products of `Height` rows with a block of keys.
+  /// The dot products of `Height` rows with a block of keys, each still spread over a vector's lanes. A row's
+  /// go `kRound` vectors after the last's.
   template <int Height, class T>
-  ATTN_DETAIL_INLINE static void dot_block(const float* queries, const T* const* keys, int width, float* out,
+  ATTN_DETAIL_INLINE static void dot_block(const float* queries, const T* const* keys, int width, Floats* out,
                                            Lookahead& ahead) {
     Floats sums[Height * kBlockWidth];
     ATTN_DETAIL_UNROLL
@@ -100,11 +100,15 @@ struct NarrowOf {
       }
     }
     ATTN_DETAIL_UNROLL
-    for (int row = 0; row < Height; ++row) {
-      const int n = row * kBlockWidth;
-      const Floats four =
-          flag_overflow(reduce_four<add>(sums[n], sums[n + 1], sums[n + 2], sums[n + kBlockWidth - 1]));
-      std::memcpy(out + row * kTileKeys, &four, kBlockWidth * sizeof(float));
+    for (int n = 0; n < Height * kBlockWidth; ++n) out[n / kBlockWidth * kRound + n % kBlockWidth] = sums[n];
+  }
+
+  /// Summing the lanes of a vector's worth of products at once takes a third of the time that a block's
+  /// would.
+  [[gnu::noinline]] static void sum_spread(const Floats* spread, int rows, int count, float* logits) {
+    for (int row = 0; row < rows; ++row) {
+      for (int key = 0; key < count; key += kLanes)
+        store(logits + row * kTileKeys + key, flag_overflow(sum_each(spread + row * kRound + key)));
     }
   }
 
@@ -115,8 +119,12 @@ struct NarrowOf {
       if (rows < Height) return dot<T, Height - 1>(queries, rows, keys, count, width, logits, ahead);
     }
     Lookahead local = ahead;  // a copy stays in registers
-    for (int key = 0; key < padded(count); key += kBlockWidth) {
-      dot_block<Height>(queries, keys + key, width, logits + key, local);
+    for (int first = 0; first < count; first += kRound) {
+      const int round = std::min(kRound, padded(count) - first);
+      Floats spread[Height * kRound];
+      for (int key = 0; key < round; key += kBlockWidth)
+        dot_block<Height>(queries, keys + first + key, width, spread + key, local);
+      sum_spread(spread, Height, round, logits + first);
     }
     ahead = local;
   }

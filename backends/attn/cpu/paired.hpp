@@ -5,10 +5,10 @@
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/cpu/build.hpp"
-#include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/pair_dot.hpp"
 #include "attn/cpu/paired_values.hpp"
 #include "attn/cpu/rows.hpp"
+#include "attn/cpu/stretches.hpp"
 #include "attn/cpu/wide.hpp"
 
 namespace attn::detail::cpu {
@@ -27,11 +27,12 @@ struct Paired : Wide {
   /// Calls `finish(row, strip, sum)` with the sum over i of a(row, i) . b[i][strip], for `Height` rows.
   template <int Height, class A, class Finish>
   ATTN_DETAIL_INLINE static void pair_block(int first, const A& a, const std::uint32_t* b, int depth,
-                                            const Finish& finish) {
+                                            const Finish& finish, Stretches::Stretch stretch = {}) {
     Floats sums[Height * kStrips];
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * kStrips; ++n) sums[n] = Floats{};
     for (std::int64_t i = 0; i < depth; ++i, b += kRows) {
+      stretch.step();
       Bits strips[kStrips];
       ATTN_DETAIL_UNROLL
       for (int strip = 0; strip < kStrips; ++strip)
@@ -46,11 +47,10 @@ struct Paired : Wide {
 
   template <class A, class Finish>
   ATTN_DETAIL_INLINE static void pair_product(int height, const A& a, const std::uint32_t* b, int depth,
-                                              const Finish& finish, Lookahead& ahead) {
+                                              const Finish& finish, Ahead& ahead) {
     int row = 0;
     for (; row + kBlockHeight <= height && height - row != 8; row += kBlockHeight) {
-      ahead.leap();
-      pair_block<kBlockHeight>(row, a, b, depth, finish);
+      pair_block<kBlockHeight>(row, a, b, depth, finish, ahead.next(depth));
     }
     for (; row + 4 <= height; row += 4) pair_block<4>(row, a, b, depth, finish);
     for (; row < height; ++row) pair_block<1>(row, a, b, depth, finish);
@@ -58,7 +58,7 @@ struct Paired : Wide {
 
   /// logits = scale * queries . keys, over `depth` pairs of channels.
   [[gnu::noinline]] static void pair_dot(const std::uint32_t* queries, const bf16* const* keys, int count,
-                                         int depth, float scale, float* logits, Lookahead& ahead) {
+                                         int depth, float scale, float* logits, Ahead& ahead) {
     pair_product(
         count, [keys](std::int64_t key, std::int64_t i) { return load_as<std::uint32_t>(keys[key] + 2 * i); },
         queries, depth,
@@ -69,7 +69,7 @@ struct Paired : Wide {
   }
 
   static void gather(const float* weights, int strips, PairsOrRows values, int count, int dim,
-                     const float* shrink, float* sums, Lookahead& ahead) {
+                     const float* shrink, float* sums, Ahead& ahead) {
     if (values.pairs == nullptr)
       return Wide::gather(weights, strips, *values.rows, count, dim, shrink, sums, ahead);
     pair_gather(weights, values.pairs->pairs(), values.pairs->stride(), count, dim, shrink, sums, ahead);
@@ -81,7 +81,7 @@ struct Paired : Wide {
   /// loses nothing, and the output at most 2^-8 of the sum of p |v|.
   [[gnu::noinline]] static void pair_gather(const float* weights, const std::uint32_t* values,
                                             std::int64_t stride, int count, int dim, const float* shrink,
-                                            float* sums, Lookahead& ahead) {
+                                            float* sums, Ahead& ahead) {
     alignas(Floats) std::uint32_t rounded[kTileKeys / 2 * kRows];
     // A NaN may round to zero, but it has spoiled the total already.
     const auto nearest = [weights](int at) { return bits_of(load(weights + at)) + 0x8000U; };

@@ -136,7 +136,7 @@ class RowTile {
 
   const Rows<T>& values() {
     if (std::exchange(has_values_, true)) return values_;
-    if (Layout::kCopiesValues || !point_at<Values>(value_dim_, values_)) {
+    if (Layout::copies_values(panels_) || !point_at<Values>(value_dim_, values_)) {
       copy_values(call_.source, head_, indices_, copies(value_copies_, value_dim_), values_.floats);
       use_copies(values_);
     }
@@ -160,11 +160,12 @@ class RowTile {
 
   float value(int i, int channel) const { return call_.source.value(head_, index(i), channel); }
 
-  Lookahead& ahead() { return ahead_; }
+  typename Layout::Ahead& ahead() { return ahead_; }
 
   /// Aims the look-ahead at the next tile, to be fetched while `panels` panels pass over this one.
   void look_ahead(int panels) {
     if (std::exchange(is_looking_, true)) return;
+    panels_ = panels;
     const std::int32_t first = indices_.max + 1;
     const int count = std::min(Layout::kTileKeys, static_cast<int>(call_.source.count(head_) - first));
     if (count > 0 && list(first, count, lists_.next())) {
@@ -247,7 +248,8 @@ class RowTile {
   Rows<T> keys_;
   Rows<T> values_;
   Rows<T> finite_;
-  Lookahead ahead_;
+  typename Layout::Ahead ahead_;
+  int panels_ = 0;  ///< that pass over a tile
   RowLists<Layout::kTileKeys> lists_;
   bool is_looking_ = false;
   bool has_sites_ = false;

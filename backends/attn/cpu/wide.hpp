@@ -12,6 +12,7 @@
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/simd.hpp"
+#include "attn/cpu/stretches.hpp"
 #include "attn/cpu/transpose.hpp"
 
 namespace attn::detail::cpu {
@@ -41,8 +42,9 @@ struct Wide {
   static constexpr int padded_keys(int count) { return count; }
 
   /// The second product reads V down its columns. Rows a power of two apart would share a few sets of L1 and
-  /// evict one another, so V is always copied, to rows an odd number of cache lines apart.
-  static constexpr bool kCopiesValues = true;
+  /// evict one another, so V is copied to rows an odd number of cache lines apart, once enough panels
+  /// share the copy to pay for it.
+  static constexpr bool copies_values(int panels) { return panels * kRows > 64; }
   static constexpr int copy_stride(int dim) { return static_cast<int>(ceil_div(dim, 16) | 1) * 16; }
 
   /// Broadcasts cannot widen, so 16-bit tiles are copied.
@@ -51,10 +53,11 @@ struct Wide {
     return std::same_as<T, float>;
   }
 
-  /// Aims at `count` rows, to be fetched between the blocks of `panels` panels' products.
-  static void aim(Lookahead& ahead, const Lookahead::Row* rows, int count, int panels,
-                  Lookahead::Sizes sizes) {
-    ahead.aim_in_leaps(rows, count, panels * (kTileKeys + sizes.value_dim) / kBlockHeight, sizes);
+  /// Aims at `count` rows, to be fetched during the products of `panels` panels.
+  using Ahead = Stretches;
+  static void aim(Ahead& ahead, const Lookahead::Row* rows, int count, int panels, RowSizes sizes) {
+    ahead.aim(rows, count, panels * (kTileKeys + sizes.value_dim) / kBlockHeight, sizes.key_bytes,
+              sizes.value_bytes);
   }
 
   /// Puts a strip's rows, `stride` apart, into its lanes.
@@ -81,12 +84,13 @@ struct Wide {
 
   /// Calls `finish(row, strip, sum)` with the sum over i of a(row, i) * b[i][strip], for `Height` rows.
   template <int Height, class A, class Finish>
-  ATTN_DETAIL_INLINE static void block(int first, const A& a, const float* b, int depth,
-                                       const Finish& finish) {
+  ATTN_DETAIL_INLINE static void block(int first, const A& a, const float* b, int depth, const Finish& finish,
+                                       Stretches::Stretch stretch = {}) {
     Floats sums[Height * kStrips];
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * kStrips; ++n) sums[n] = Floats{};
     for (std::int64_t i = 0; i < depth; ++i, b += kRows) {
+      stretch.step();
       Floats strips[kStrips];
       ATTN_DETAIL_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) strips[strip] = in_register(load(b + strip * kLanes));
@@ -100,19 +104,19 @@ struct Wide {
 
   template <class A, class Finish>
   ATTN_DETAIL_INLINE static void product(int height, const A& a, const float* b, int depth,
-                                         const Finish& finish, Lookahead* ahead = nullptr) {
+                                         const Finish& finish, Ahead* ahead = nullptr) {
     int row = 0;
     // Blocks lower than 4 cannot hide the multiply-add's latency, so 8 rows go as 4 + 4.
     for (; row + kBlockHeight <= height && height - row != 8; row += kBlockHeight) {
-      if (ahead != nullptr) ahead->leap();
-      block<kBlockHeight>(row, a, b, depth, finish);
+      block<kBlockHeight>(row, a, b, depth, finish,
+                          ahead != nullptr ? ahead->next(depth) : Stretches::Stretch{});
     }
     for (; row + 4 <= height; row += 4) block<4>(row, a, b, depth, finish);
     for (; row < height; ++row) block<1>(row, a, b, depth, finish);
   }
 
   [[gnu::noinline]] static void dot(const float* queries, const float* const* keys, int count, int dim,
-                                    float* logits, Lookahead& ahead) {
+                                    float* logits, Ahead& ahead) {
     product(
         count, [keys](std::int64_t key, std::int64_t c) { return keys[key][c]; }, queries, dim,
         [logits](int key, int strip, Floats sum) {
@@ -123,7 +127,7 @@ struct Wide {
 
   template <class T>
   static void dot(const float* queries, int /*strips*/, const Rows<T>& keys, int count, int dim,
-                  float* logits, Lookahead& ahead) {
+                  float* logits, Ahead& ahead) {
     dot(queries, keys.floats, count, dim, logits, ahead);
   }
 
@@ -211,7 +215,7 @@ struct Wide {
 
   /// sums = sums * shrink + weights . values. The tile is summed from zero first, which rounds far less.
   [[gnu::noinline]] static void gather(const float* weights, const float* const* values, int count, int dim,
-                                       const float* shrink, float* sums, Lookahead& ahead) {
+                                       const float* shrink, float* sums, Ahead& ahead) {
     product(
         dim, [values](std::int64_t c, std::int64_t key) { return values[key][c]; }, weights, count,
         [shrink, sums](int c, int strip, Floats sum) {
@@ -223,7 +227,7 @@ struct Wide {
 
   template <class T>
   static void gather(const float* weights, int /*strips*/, const Rows<T>& values, int count, int dim,
-                     const float* shrink, float* sums, Lookahead& ahead) {
+                     const float* shrink, float* sums, Ahead& ahead) {
     gather(weights, values.floats, count, dim, shrink, sums, ahead);
   }
 
