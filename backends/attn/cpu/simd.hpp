@@ -166,8 +166,9 @@ ATTN_DETAIL_INLINE Floats max(Floats candidate, Floats known) {
 #endif
 }
 
-/// Turns infinities into NaN, so that an overflowed logit cannot pass for a hidden key.
-ATTN_DETAIL_INLINE Floats flag_overflow(Floats x) { return fma(x, Floats{}, x); }
+/// Turns infinities into NaN, so that an overflowed logit cannot pass for a hidden key. Two additions
+/// leave the multiply-add units free.
+ATTN_DETAIL_INLINE Floats flag_overflow(Floats x) { return x + (in_register(x) - x); }
 
 /// e^x for x up to 88; exactly 1 at 0. It is exactly 0 below 2^-100, so that no subnormal weight slows the
 /// second product. The error grows as 2^-24 |x|, as that of a logit of that size does anyway.
