@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
 
 #include "attn/core/macros.hpp"
@@ -20,13 +19,14 @@ inline constexpr int kBlockRows = kIsa.registers == 32 ? 6 : 3;
 
 /// The matrix product's register block: adds to `sums` the dot products of `Height` rows of x with a few rows
 /// of w, whose vectors lie `Step` apart. Lanes run along the depth, so nothing is transposed, and a sum has
-/// the same bits in a block of any height. `prefetch(v)` is called with each vector.
-template <int Step, int Height, class W, class Prefetch>
+/// the same bits in a block of any height. With each vector it prefetches `LaterStep` more floats of `later`.
+template <int Step, int LaterStep = 0, int Height, class W>
 ATTN_DETAIL_INLINE void add_dots(const float* const (&x)[Height], const W* const (&w)[kBlockOutputs],
-                                 std::int64_t vectors, const Prefetch& prefetch, BlockSums (&sums)[Height]) {
+                                 std::int64_t vectors, BlockSums (&sums)[Height],
+                                 [[maybe_unused]] const float* later = nullptr) {
   Floats partial[Height][kBlockOutputs] = {};
   for (std::int64_t v = 0; v < vectors; ++v) {
-    prefetch(v);
+    if constexpr (LaterStep > 0) __builtin_prefetch(later + v * LaterStep);
     Floats inputs[Height];
     ATTN_DETAIL_UNROLL
     for (int row = 0; row < Height; ++row) inputs[row] = in_register(load(x[row] + v * kLanes));
@@ -61,9 +61,16 @@ ATTN_DETAIL_INLINE void store_sums(float* to, std::int64_t count, BlockSums sums
   if (count > 2) to[2] = sums[2];
 }
 
-/// Asks for the cache line `bytes` after `from`, which may lie outside any object.
-ATTN_DETAIL_INLINE void prefetch_after(const void* from, std::int64_t bytes) {
-  __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<std::intptr_t>(from) + bytes));
+/// Stores or adds sums from column `first` on. A row may repeat, so all are read before any is written.
+template <int Height>
+ATTN_DETAIL_INLINE void write_sums(BlockSums (&sums)[Height], float* const (&rows)[Height],
+                                   std::int64_t first, std::int64_t count, bool adds) {
+  if (adds) {
+    ATTN_DETAIL_UNROLL
+    for (int row = 0; row < Height; ++row) sums[row] += load_sums(rows[row] + first, count);
+  }
+  ATTN_DETAIL_UNROLL
+  for (int row = 0; row < Height; ++row) store_sums(rows[row] + first, count, sums[row]);
 }
 
 }  // namespace ATTN_DETAIL_BUILD

@@ -27,16 +27,15 @@ bool has_vector_rows(View<const T> matrix) {
 /// contiguous.
 class Matmul {
   /// The depth is summed in segments this long. A block's rows of x then stay in L1 while as many of w pass
-  /// through it (21 KiB in all, or 30 with 32 registers), and adding up the lanes takes under a tenth of the
-  /// time.
+  /// through it (21 KiB in all, or 30 with 32 registers). Shorter ones spend more on adding up lanes.
   static constexpr std::int64_t kSegment = 768;
 
   /// Rows of w that are widened together. Their 144 KiB stay in L2, and each block of x, which comes from
   /// further away, is used 12 times. They make three whole cache lines of y.
   static constexpr std::int64_t kPanel = 48;
 
-  /// Widening a panel takes as long as multiplying it with about 10 rows, so a task has at least this many if
-  /// it can.
+  /// Widening a panel takes as long as multiplying it with a few rows, so rows are split among tasks only
+  /// beyond this many.
   static constexpr std::int64_t kLeastTaskRows = 128;
 
   /// Beyond this, the rows of x that all panels read in turn would leave the last cache.
@@ -45,9 +44,8 @@ class Matmul {
   /// Up to here, widening w again in registers for each block of rows costs less than making panels.
   static constexpr std::int64_t kFewRows = 4 * kBlockRows;
 
-  /// How far ahead w is prefetched: the bytes that memory delivers during its latency, with room to spare.
-  /// The hardware's prefetcher does not follow a block's four short rows well, and stops at each page.
-  static constexpr std::int64_t kAhead = 512;
+  /// The height of those blocks, which leaves registers for the widening.
+  static constexpr int kStreamRows = 2 * kBlockRows / 3;
 
  public:
   Matmul(View<const float> x, View<float> y) : x_(x), y_(y) {}
@@ -72,19 +70,23 @@ class Matmul {
     return x_.at(std::min(row, rows() - 1)) + column;
   }
 
-  /// For a few rows, where reading w is the cost. Each thread reads one unbroken run of it.
+  /// For a few rows, where reading w is the cost. Each task reads one unbroken run of it.
   template <class W>
   void run_in_place(const Team& team, View<const W> w) const {
-    constexpr std::int64_t kCacheLine = 16;
-    const std::int64_t span = round_up(ceil_div(outputs(), team.size()), kCacheLine);
+    // Starting a task's streams costs about a microsecond, so a thread gets several only if each is this
+    // long.
+    constexpr std::int64_t kTaskWeights = 1 << 20;
+    constexpr std::int64_t kCacheLine = 16;  // in floats: no two tasks write to one
+    const std::int64_t rounds = ceil_div(outputs() * depth(), kTaskWeights * team.size());
+    const std::int64_t span = round_up(ceil_div(outputs(), rounds * team.size()), kCacheLine);
     team.run(ceil_div(outputs(), span), [&](int /*worker*/, std::int64_t task) {
       const std::int64_t end = std::min(outputs(), (task + 1) * span);
-      rows() == 1 ? stream<1>(w, task * span, end) : stream<kBlockRows>(w, task * span, end);
+      rows() == 1 ? stream<1>(w, task * span, end) : stream<kStreamRows>(w, task * span, end);
     });
   }
 
-  /// A block takes a row from each quarter of the run. One stream of addresses gets little more than half of
-  /// a core's bandwidth, and four get all of it.
+  /// A block takes a row from each quarter of the run. The hardware's prefetcher follows four long streams
+  /// far better than four neighbouring rows, and then needs no help.
   template <int Height, class W>
   [[gnu::noinline]] void stream(View<const W> w, std::int64_t first, std::int64_t end) const {
     const std::int64_t quarter = ceil_div(end - first, kBlockOutputs);
@@ -99,11 +101,7 @@ class Matmul {
           const W* weights[kBlockOutputs];
           ATTN_DETAIL_UNROLL
           for (int i = 0; i < kBlockOutputs; ++i) weights[i] = w.at(output_of(i)) + column;
-          const auto prefetch = [&](std::int64_t v) {
-            ATTN_DETAIL_UNROLL
-            for (const W* const row : weights) prefetch_after(row + v * kLanes, kAhead);
-          };
-          add_dots<kLanes>(inputs, weights, vectors_from(column), prefetch, sums);
+          add_dots<kLanes>(inputs, weights, vectors_from(column), sums);
         }
         for (int row = 0; row < Height && top + row < rows(); ++row) {
           for (int i = 0; i < kBlockOutputs; ++i) y_.at(top + row)[output_of(i)] = sums[row][i];
@@ -166,26 +164,20 @@ class Matmul {
       ATTN_DETAIL_UNROLL
       for (int row = 0; row < kBlockRows; ++row) {
         inputs[row] = inputs_at(top + row, column);
-        results[row] = y_.at(std::min(top + row, rows() - 1));
+        results[row] = y_.at(std::min(top + row, rows() - 1)) + first;
       }
-      for (std::int64_t i = 0; first + i < end; i += kBlockOutputs) {
+      for (std::int64_t i = 0; i < end - first; i += kBlockOutputs) {
         const float* const block = panel + i * vectors * kLanes;
         const float* const weights[] = {block, block + kLanes, block + 2 * kLanes, block + 3 * kLanes};
-        // The panel's blocks take turns to fetch a part of the next rows of x.
+        // The panel's blocks take turns to prefetch a part of one of the next rows of x.
         constexpr int kParts = kPanel / kBlockOutputs / kBlockRows;
+        constexpr int kStep = kLanes / kParts;
         const std::int64_t turn = i / kBlockOutputs;
         const float* const later =
-            inputs_at(top + kBlockRows + turn / kParts, column + turn % kParts * vectors * (kLanes / kParts));
-        const auto prefetch = [later](std::int64_t v) { __builtin_prefetch(later + v * (kLanes / kParts)); };
+            inputs_at(top + kBlockRows + turn / kParts, column + turn % kParts * vectors * kStep);
         BlockSums sums[kBlockRows] = {};
-        add_dots<kBlockOutputs * kLanes>(inputs, weights, vectors, prefetch, sums);
-        const std::int64_t count = end - first - i;
-        if (column > 0) {
-          ATTN_DETAIL_UNROLL
-          for (int row = 0; row < kBlockRows; ++row) sums[row] += load_sums(results[row] + first + i, count);
-        }
-        ATTN_DETAIL_UNROLL
-        for (int row = 0; row < kBlockRows; ++row) store_sums(results[row] + first + i, count, sums[row]);
+        add_dots<kBlockOutputs * kLanes, kStep>(inputs, weights, vectors, sums, later);
+        write_sums(sums, results, i, end - first - i, column > 0);
       }
     }
   }
