@@ -56,7 +56,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def run_case(case: Case, workers: dict[str, Worker], setting: Setting, options: argparse.Namespace) -> Result:
+def run_case(
+    case: Case,
+    workers: dict[str, Worker],
+    setting: Setting,
+    options: argparse.Namespace,
+    earlier: list[Result],
+) -> Result:
     if isinstance(case.work, Attention):
         expected = operands.write_attention(case.work, setting.inputs)
     else:
@@ -65,7 +71,8 @@ def run_case(case: Case, workers: dict[str, Worker], setting: Setting, options: 
         except (ImportError, OSError) as error:
             problem = f"no model to check against: {error}"
             return Result(case, [Timing(name, "any form", problem=problem) for name in case.peers])
-    return turns.measure(case, expected, workers, options.rounds, options.alone)
+    left_out = {form for result in earlier if result.case.name == case.heat for form in result.outclassed()}
+    return turns.measure(case, expected, workers, left_out, options.rounds, options.alone)
 
 
 def version(worker: Worker) -> str:
@@ -88,7 +95,8 @@ def main(options: argparse.Namespace, inputs: Path) -> bool:
     report = Report(facts, machine.has_bf16_instructions(), options.shrink > 1)
     for case in cases:
         start = time.monotonic()
-        result = run_case(replace(case, work=case.work.shrunk(options.shrink)), workers, setting, options)
+        sized = replace(case, work=case.work.shrunk(options.shrink))
+        result = run_case(sized, workers, setting, options, report.results)
         result.elapsed = time.monotonic() - start
         report.results.append(result)
         print(details(result), flush=True)

@@ -97,6 +97,7 @@ class Case:
     bars: tuple[Bar, ...]
     peers: tuple[str, ...] = KERNEL_PEERS
     calls: int = 1  # in a turn. With several, the cost of calling from Python is taken off
+    heat: str = ""  # a shorter case. Forms that it outclassed, if it ran, are left out of this one
     needs_bf16_instructions: bool = False  # for its bars to hold
 
 
@@ -113,7 +114,7 @@ MODEL_BARS = (Bar(TRANSFORMERS, 1.5), Bar(LLAMA_CPP, 0.9))
 CASES = (
     Case("prefill-4k", PREFILL, TWICE_PYTORCH + AHEAD),
     Case("prefill-d64", Attention(9, 3, 4096, 4096, dim=64), TWICE_PYTORCH + AHEAD),
-    Case("prefill-32k", Attention(2, 1, 32768, 32768), TWICE_PYTORCH + AHEAD),
+    Case("prefill-32k", Attention(2, 1, 32768, 32768), TWICE_PYTORCH + AHEAD, heat="prefill-4k"),
     Case("prefill-512", Attention(32, 8, 512, 512), AHEAD),
     Case("prefill-bf16", replace(PREFILL, element="bf16"), AHEAD, needs_bf16_instructions=True),
     Case("decode-mha", MHA_DECODE, DECODE_BARS),

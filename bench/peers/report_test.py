@@ -27,6 +27,12 @@ class Verdicts(unittest.TestCase):
         result = Result(CASE, [timed(OURS, 1, 2, 9), timed(PYTORCH, 1, 8, 8), timed(PYTORCH, 3, 3, 90)])
         self.assertEqual(result.speedup(PYTORCH), 1.5)
 
+    def test_a_form_is_outclassed_only_by_its_own_library(self) -> None:
+        close, slow = Timing(GGML, "close", seconds=[14]), Timing(GGML, "slow", seconds=[16])
+        self.assertEqual(
+            Result(CASE, [timed(OURS, 1), timed(GGML, 10), close, slow]).outclassed(), {(GGML, "slow")}
+        )
+
     def test_wrong_and_less_precise_forms_do_not_count(self) -> None:
         wrong = Timing(GGML, "wrong", seconds=[0.1], problem="WRONG OUTPUT")
         rough = Timing(GGML, "rough", equal=False, seconds=[0.1])

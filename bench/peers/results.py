@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from .cases import EVERY_PEER, OURS, Bar, Case
 
+OUTCLASSED = 1.5
+
 
 @dataclass
 class Timing:
@@ -40,6 +42,16 @@ class Result:
         names = self.case.peers if contender == EVERY_PEER else (contender,)
         forms = [t for t in self.timings if t.contender in names and t.equal and t.counts]
         return min(forms, key=lambda timing: timing.median, default=None)
+
+    def outclassed(self) -> set[tuple[str, str]]:
+        """Each contender and form that took far longer than that contender's best."""
+        return {
+            (timing.contender, timing.form)
+            for timing in self.timings
+            if timing.counts
+            and (best := self.best(timing.contender))
+            and timing.median > OUTCLASSED * best.median
+        }
 
     def speedup(self, rival: str) -> float | None:
         ours, theirs = self.best(OURS), self.best(rival)

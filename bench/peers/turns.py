@@ -7,6 +7,8 @@ from .operands import Expected
 from .results import Result, Timing
 from .worker import Worker, WorkerError
 
+Forms = set[tuple[str, str]]  # each with its contender
+
 # A peer's form sits out the later rounds once it has had this long.
 SECONDS_FOR_THE_FASTEST = 6  # of its library, at equal precision
 SECONDS_FOR_OTHERS = 1
@@ -14,7 +16,7 @@ SLOW_CALL_SECONDS = 2
 LOWER_PRECISION_TOLERANCE = 0.1
 
 
-def check_forms(worker: Worker, case: Case, expected: Expected) -> list[Timing]:
+def check_forms(worker: Worker, case: Case, expected: Expected, left_out: Forms) -> list[Timing]:
     try:
         forms = worker.ask("begin", case)
     except WorkerError as error:
@@ -22,6 +24,9 @@ def check_forms(worker: Worker, case: Case, expected: Expected) -> list[Timing]:
     timings = []
     for name, equal, compiles in forms:
         timings.append(timing := Timing(worker.name, name, equal))
+        if (worker.name, name) in left_out:
+            timing.problem = f"far slower than another form in {case.heat}"
+            continue
         try:
             timing.error, seconds, timing.note = worker.ask("check", name, expected)
         except WorkerError as error:
@@ -60,9 +65,11 @@ def take_turn(worker: Worker, timing: Timing, samples: list[float]) -> None:
     timing.spin = max(timing.spin, worker.last_spin)
 
 
-def measure(case: Case, expected: Expected, workers: dict[str, Worker], rounds: int, alone: bool) -> Result:
+def measure(
+    case: Case, expected: Expected, workers: dict[str, Worker], left_out: Forms, rounds: int, alone: bool
+) -> Result:
     present = [workers[name] for name in (OURS, *case.peers) if name in workers]
-    timings = [timing for worker in present for timing in check_forms(worker, case, expected)]
+    timings = [timing for worker in present for timing in check_forms(worker, case, expected, left_out)]
     for index in range(rounds):
         playing = [timing for timing in timings if not sits_out(timing, timings)]
         if index > 0 and len(present) > 1 and all(timing.contender == OURS for timing in playing):

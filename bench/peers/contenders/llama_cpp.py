@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -97,7 +98,7 @@ def forms(work: Model, setting: Setting) -> Iterator[Form]:
             name, lambda: reader(setting, work.room, matrices, cache, flash).run(work, setting), equal
         )
 
-    llama._logger.set_verbose(False)
+    logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
     yield form("F32, F32 cache", Type.F32, Type.F32)  # flash attention would narrow the cache
     yield form("BF16, F32 cache", Type.BF16, Type.F32)
     yield form("BF16, F16 cache, flash", Type.BF16, Type.F16, flash=True)
