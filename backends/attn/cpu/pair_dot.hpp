@@ -12,15 +12,15 @@
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
 
-/// Adds, in each lane, the products of the two pairs' first halves and of their second halves. The products
+/// Adds, in each lane, the products of `a`'s and `b`'s first halves and of their second halves. The products
 /// are exact, but subnormal inputs and sums count as zero, and Arm rounds the sums to odd.
-ATTN_DETAIL_INLINE Floats dot_pairs(Bits a, Bits b, Floats sum) {
+ATTN_DETAIL_INLINE Floats dot_pairs(std::uint32_t a, Bits b, Floats sum) {
 #if defined(ATTN_DETAIL_BF16_DOT_MODEL)
-  return ATTN_DETAIL_BF16_DOT_MODEL(a, b, sum);
+  return ATTN_DETAIL_BF16_DOT_MODEL(a + Bits{}, b, sum);
 #elif defined(ATTN_DETAIL_AVX512)
-  return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
+  return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a + Bits{}), reinterpret_cast<__m512bh>(b));
 #else
-  return vbfdotq_f32(sum, vreinterpretq_bf16_u32(b), vreinterpretq_bf16_u32(a));
+  return vbfdotq_lane_f32(sum, vreinterpretq_bf16_u32(b), vreinterpret_bf16_u32(uint32x2_t{a, 0}), 0);
 #endif
 }
 

@@ -21,9 +21,12 @@ struct PairsOrRows {
   bool finite_only;
 };
 
-/// `Wide` with both products on pairs of bf16, which halves their instructions. The registers, and so the
-/// shapes of blocks and tiles, are the same, and the softmax stays in fp32.
+/// `Wide` with both products on pairs of bf16, which halves their instructions. Panels and tiles keep their
+/// shapes, and the softmax stays in fp32.
 struct Paired : Wide {
+  /// For NEON, GCC loads all of a step's operands first, and 6 rows would then spill.
+  static constexpr int kPairHeight = kLanes == 4 ? 4 : kBlockHeight;
+
   /// Calls `finish(row, strip, sum)` with the sum over i of a(row, i) . b[i][strip], for `Height` rows.
   template <int Height, class A, class Finish>
   ATTN_DETAIL_INLINE static void pair_block(int first, const A& a, const std::uint32_t* b, int depth,
@@ -39,7 +42,7 @@ struct Paired : Wide {
         strips[strip] = in_register(load_as<Bits>(b + strip * kLanes));
       ATTN_DETAIL_UNROLL
       for (int n = 0; n < Height * kStrips; ++n)
-        sums[n] = dot_pairs(a(std::int64_t{first} + n / kStrips, i) + Bits{}, strips[n % kStrips], sums[n]);
+        sums[n] = dot_pairs(a(std::int64_t{first} + n / kStrips, i), strips[n % kStrips], sums[n]);
     }
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * kStrips; ++n) finish(first + n / kStrips, n % kStrips, sums[n]);
@@ -49,8 +52,8 @@ struct Paired : Wide {
   ATTN_DETAIL_INLINE static void pair_product(int height, const A& a, const std::uint32_t* b, int depth,
                                               const Finish& finish, Ahead& ahead) {
     int row = 0;
-    for (; row + kBlockHeight <= height && height - row != 8; row += kBlockHeight) {
-      pair_block<kBlockHeight>(row, a, b, depth, finish, ahead.next(depth));
+    for (; row + kPairHeight <= height && (kPairHeight == 4 || height - row != 8); row += kPairHeight) {
+      pair_block<kPairHeight>(row, a, b, depth, finish, ahead.next(depth));
     }
     for (; row + 4 <= height; row += 4) pair_block<4>(row, a, b, depth, finish);
     for (; row < height; ++row) pair_block<1>(row, a, b, depth, finish);
