@@ -26,9 +26,9 @@ check_mypy() { [[ -z "$(sources -name '*.py')" ]] || sources -name '*.py' | xarg
 
 # Headers are checked through the sources that include them, and .cu files through their emulated build.
 check_tidy() {
-  local left_out='^tests/mistakes/'
+  local left_out='^tests/mistakes/|^tests/kernel_test' # tests/isa includes the second
   grep -q cache_property_test build/compile_commands.json || left_out+='|cache_property_test' # no RapidCheck
-  sources -name '*.cpp' -o -name '*.cu' | grep -Ev "$left_out" |
+  cpp_files | grep -Ev "$left_out" |
     xargs "$venv/bin/python" scripts/tidy.py "$(llvm_tool clang-tidy)" build "$JOBS"
 }
 

@@ -1,8 +1,11 @@
-"""Usage: tidy.py CLANG_TIDY BUILD_FOLDER JOBS SOURCES...
+"""Usage: tidy.py CLANG_TIDY BUILD_FOLDER JOBS FILES...
 
 Runs clang-tidy on .cpp files, and on the .cu files that the build emulates. Most of its time goes to the
 headers, so files that share their flags are checked as one translation unit: a suite's, or a folder's.
 A file that does not compile beside the others moves to another unit.
+
+The library's templates and attention kernels are checked in the units of THOROUGH. The other units parse only
+the templates that they use, and see backends that do not instantiate those kernels again.
 """
 
 import json
@@ -16,8 +19,25 @@ from pathlib import Path
 
 IRRELEVANT_FLAGS = (
     r' (-o|-c) ("[^"]*"|\S+)| -Winvalid-pch| -include \S*cmake_pch\S*'
-    r"| -O\d| -fno-sanitize=all| -DEIGEN_MAX_ALIGN\S*"
+    r"| -O\d| --param=\S*| -fno-sanitize=all| -DEIGEN_MAX_ALIGN\S*"
 )
+
+THOROUGH = {
+    Path(name).resolve()
+    for name in (
+        "tests/cuda/paged_test.cu",
+        "tests/cuda/quantised_test.cu",
+        "tests/cuda/subject.cu",
+        "tests/isa/modelled_dot.cpp",
+        "tests/quantised_decode_test.cpp",
+    )
+}
+
+# The statements that instantiate a backend's attention kernels.
+KERNEL_CALLS = {
+    "attn/cpu/cpu.hpp": r"kernel\.run\([^;]*\);",
+    "attn/cuda/cuda.hpp": r"detail::gpu::(attend|key_mass)\([^;]*\);",
+}
 
 
 @dataclass
@@ -60,12 +80,34 @@ def units_of(sources: list[Path], build: Path) -> list[Unit]:
         alone = re.search(r"^#if((?!^#endif).)*^#if|^#define.*^#include", text, re.MULTILINE | re.DOTALL)
         suite = next(folder for folder in source.parents if (folder / "CMakeLists.txt").exists())
         group = source if alone else suite if "TEST_CASE" in text else built.parent
+        if source in THOROUGH and not alone:
+            group = build
         units.setdefault((group, flags[built]), Unit(flags[built], [])).sources.append(source)
     return sorted(units.values(), key=lambda unit: -sum(source.stat().st_size for source in unit.sources))
 
 
+def write_hollow_backends(folder: Path) -> None:
+    for header, call in KERNEL_CALLS.items():
+        text, count = re.subn(call, "", Path("backends", header).read_text())
+        if count == 0:
+            print(f"attn: clang-tidy is slower for finding no {call} in {header}")
+        (folder / header).parent.mkdir(parents=True, exist_ok=True)
+        (folder / header).write_text(text)
+
+
+def lower_case_suffixes(file: Path) -> list[str]:
+    """As in 1.0f or 2u."""
+    not_code = r"""R"(\w*)\(.*?\)\1"|"(\\.|[^"\\])*"|(?<!\w)'(\\.|[^'\\])+'|//[^\n]*|/\*.*?\*/"""
+    code = re.sub(not_code, lambda found: "\n" * found[0].count("\n"), file.read_text(), flags=re.DOTALL)
+    number = r"(?<![\w.])(?:0x[\dA-Fa-f.']+(?![\dA-Fa-f])(?:p[-+]?\d+)?|\.?\d[\d.']*(?:e[-+]?\d+)?)"
+    return [
+        f"{file}:{code.count(chr(10), 0, found.start()) + 1}: error: {found[0]} has a lower-case suffix\n"
+        for found in re.finditer(rf"{number}[UL]*[ful][ULul]*\b", code)
+    ]
+
+
 def unused_names(source: Path) -> list[str]:
-    """clang-tidy looks for unused using-declarations and namespace aliases in the main file alone."""
+    """Using-declarations and namespace aliases, which clang-tidy would look for in the main file alone."""
     code = re.sub(r"//.*", "", source.read_text())
     return [
         f"{source}:{code.count(chr(10), 0, found.start()) + 1}: error: '{name}' is declared and never used\n"
@@ -95,16 +137,14 @@ def check(tidy: str, joined: Path, unit: Unit) -> tuple[bool, str]:
         joined.write_text("".join(included(source, index) for index, source in enumerate(unit.sources)))
     # The compiler's warnings are the build's job.
     flags = ["-x", "c++", *unit.flags, *(f"-iquote{source.parent}" for source in unit.sources), "-w"]
+    if THOROUGH.isdisjoint(unit.sources):
+        flags = [f"-I{joined.parent / 'hollow'}", *flags, "-fdelayed-template-parsing"]
     command = [tidy, "--quiet", "--config-file=.clang-tidy", str(main_file), "--", *flags]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
     output = re.sub(r".* generated\.\n", "", result.stdout)
-    if main_file != joined:
-        return result.returncode == 0, output
-
     errors = re.findall(r"^(.*?):\d+:\d+: error: (.*) \[clang-diagnostic-error\]", output, re.MULTILINE)
-    if not errors:
-        unused = [line for source in unit.sources for line in unused_names(source)]
-        return result.returncode == 0 and not unused, output + "".join(unused)
+    if main_file != joined or not errors:
+        return result.returncode == 0, output
     blamed = {Path(path) for path, _ in errors}
     apart = [source for source in unit.sources if source in blamed]
     if len(apart) in (0, len(unit.sources)):
@@ -115,9 +155,13 @@ def check(tidy: str, joined: Path, unit: Unit) -> tuple[bool, str]:
     return all(clean for clean, _ in parts), note + "".join(text for _, text in parts)
 
 
-def main(tidy: str, build: Path, jobs: int, sources: list[Path]) -> bool:
-    (build / "tidy").mkdir(exist_ok=True)
-    all_clean = True
+def main(tidy: str, build: Path, jobs: int, files: list[Path]) -> bool:
+    write_hollow_backends(build / "tidy/hollow")
+    sources = [file for file in files if file.suffix in (".cpp", ".cu")]
+    faults = [line for source in sources for line in unused_names(source)]
+    faults += [line for file in files for line in lower_case_suffixes(file)]
+    print("".join(faults), end="")
+    all_clean = not faults
     with ThreadPoolExecutor(jobs) as pool:
         runs = [
             pool.submit(check, tidy, build / f"tidy/unit_{index}.cpp", unit)
