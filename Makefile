@@ -31,7 +31,7 @@ help:
 	@echo 'make bench-peers    time attn beside PyTorch, llama.cpp and others; see docs/peers.md'
 	@echo 'make all            build every program and run none'
 	@echo 'make test-long      more mistakes that nvcc must refuse, and the lab as a subproject (long)'
-	@echo 'make test-isa       the kernel tests on each instruction set (long)'
+	@echo 'make test-isa       the kernel tests on each instruction set (long, unless CI=true)'
 	@echo 'make test-sanitize  the tests under ASan and UBSan (long)'
 	@echo 'make gpu-report     test, sanitize and benchmark on a GPU; REPORT says where to write'
 	@echo 'make gpu-headers    gather what gpu-report needs, for a GPU machine without a network'
@@ -79,10 +79,10 @@ all:
 
 test-isa:
 	$(call build,isa,eigen doctest)
-	ctest --preset isa
+	ctest --preset isa --parallel $(JOBS)
 ifeq ($(shell uname -sm),Linux x86_64)
 	$(call build,aarch64,eigen doctest aarch64-compiler qemu)
-	ctest --preset aarch64
+	ctest --preset aarch64 --parallel $(JOBS)
 endif
 
 test-sanitize:

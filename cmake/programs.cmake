@@ -21,6 +21,11 @@ option(ATTN_BUILD_BENCHMARKS "Build attn-bench (needs Google Benchmark)" ${can_b
 option(ATTN_WERROR "Treat warnings in attn's programs as errors" OFF)
 option(ATTN_QUICK_BUILD "Leave the examples and what nvcc compiles unoptimised, and make no code of the docs" OFF)
 
+# GCC collects its garbage from 128 MiB on, which takes a tenth of its time. From 1 GiB on, few files need it.
+if(ATTN_QUICK_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:--param=ggc-min-heapsize=1048576>)
+endif()
+
 # Writes a file that includes the others. Compiled as one, they share the templates that they instantiate.
 function(attn_join_sources joined)
   set(lines "")

@@ -50,6 +50,7 @@ inline constexpr std::string_view kSampleText = R"sample(@sample_text@)sample";
   target_link_libraries(attn-lab-commands PUBLIC attn::lab PRIVATE attn::native CLI11::CLI11)
   target_include_directories(attn-lab-commands PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
   attn_set_build_flags(attn-lab-commands)
+  target_compile_options(attn-lab-commands PRIVATE $<$<BOOL:${ATTN_QUICK_BUILD}>:-O1>)
   # Most of a file's compile time goes to what it shares with others: the kernels, or JSON and the hub.
   set_target_properties(attn-lab-commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${lab_sources} PROPERTIES UNITY_GROUP reports)

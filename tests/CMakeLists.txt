@@ -73,6 +73,7 @@ if(ATTN_BUILD_LAB AND sources)
   set(others "${CMAKE_CURRENT_BINARY_DIR}/lab_cases.cpp") # a unity build would link them first
   attn_join_sources("${others}" ${sources})
   attn_add_test_program(attn-lab-tests SOURCES lab/decoder_test.cpp "${others}" LIBRARIES attn::lab attn-test-main)
+  target_compile_options(attn-lab-tests PRIVATE $<$<BOOL:${ATTN_QUICK_BUILD}>:-O1>)
   set_source_files_properties("${others}" PROPERTIES COMPILE_OPTIONS ${unoptimised})
   target_compile_definitions(attn-lab-tests PRIVATE
     ATTN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

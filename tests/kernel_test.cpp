@@ -51,7 +51,7 @@ TEST_CASE_TEMPLATE("batch_invariant gives prefill, chunks and decoding the same 
   check_invariance<T>(Recipe{{MaskKind::Causal}, 32}.everything(4), 1930, 20, 32);
 }
 
-TEST_CASE("batch_invariant holds where segments would otherwise grow") {
+TEST_CASE("batch_invariant holds where segments would otherwise grow" * doctest::test_suite("long")) {
   check_invariance<float>(kCausal.masked(), 128 * 960 + 1, 2, 16);
 }
 

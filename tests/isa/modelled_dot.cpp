@@ -29,7 +29,9 @@ template <class Bits, class Floats>
 
 }  // namespace model
 
+#if !defined(ATTN_DETAIL_WIDE_LANES)
 #define ATTN_DETAIL_WIDE_LANES
+#endif
 #define ATTN_DETAIL_BF16_DOT_MODEL model::vdpbf16ps
 #include "kernel_test.cpp"  // NOLINT(bugprone-suspicious-include)
 
