@@ -28,7 +28,7 @@ class Stretches {
   void aim(const Lookahead::Row* rows, int count, int blocks, int key_bytes, int value_bytes) {
     rows_ = rows;
     count_ = count;
-    most_rows_ = (2 * count + blocks - 1) / blocks;
+    most_rows_ = larger(2, (2 * count + blocks - 1) / blocks);  // finding a stretch takes time too
     keys_ = {&Lookahead::Row::key, key_bytes, 0};
     values_ = {&Lookahead::Row::value, value_bytes, 0};
   }

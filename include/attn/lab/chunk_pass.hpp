@@ -26,13 +26,12 @@ class ChunkPass {
   std::vector<ChunkKv<float>> prefill(Ids ids, const ChunkOptions& options) const {
     attn::detail::checked_start("prefill_chunk", "first_position", options.first_position, std::ssize(ids));
     std::vector<ChunkKv<float>> chunk;
-    run(model_.embed(ids, options.first_position), 0,
-        [&](std::size_t layer, const auto& normal, auto& /*x*/) {
-          ChunkKv<float, Space> own;
-          auto y = model_.layers_[layer]->read(normal, own, options);
-          chunk.push_back(attn::detail::move_to_host(model_.backend(), std::move(own)));
-          return y;
-        });
+    run(embed(ids, options), 0, [&](std::size_t layer, const auto& normal, auto& /*x*/) {
+      ChunkKv<float, Space> own;
+      auto y = model_.layers_[layer]->read(normal, own, options);
+      chunk.push_back(attn::detail::move_to_host(model_.backend(), std::move(own)));
+      return y;
+    });
     return chunk;
   }
 
@@ -58,6 +57,16 @@ class ChunkPass {
   }
 
  private:
+  /// The lead gets the added positions of a text's opening, wherever the chunk stands. GPT-2 makes its
+  /// attention sink at position 0 alone, and without one computes nonsense.
+  Tensor<float, Space> embed(Ids ids, const ChunkOptions& options) const {
+    attn::detail::check_within("ChunkOptions", "lead", options.lead, 0, std::ssize(ids));
+    auto x = model_.embed(ids, options.first_position);
+    const auto opening = model_.embed(ids.first(static_cast<std::size_t>(options.lead)), 0);
+    attn::detail::copy(model_.backend(), opening.view(), x.view().slice(1, 0, options.lead));
+    return x;
+  }
+
   /// `attend(layer, normalised x, x)` may drop tokens from x. Only the last `rows` of the result are
   /// finished.
   template <class Attend>
@@ -95,7 +104,8 @@ class ChunkPass {
 
 }  // namespace detail
 
-/// Prefills `ids` on their own, and returns each layer's keys and values, on the host.
+/// Prefills `ids` on their own, and returns each layer's keys and values, on the host. An additive encoder
+/// places the lead from position 0, and the rest where it would stand after the lead at `first_position`.
 template <Backend B>
 std::vector<ChunkKv<float>> prefill_chunk(const Decoder<B>& model, std::span<const std::int32_t> ids,
                                           const ChunkOptions& options = {}) {

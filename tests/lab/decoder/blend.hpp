@@ -84,6 +84,19 @@ TEST_CASE("chunks are reused in any order, but under learned positions only at t
   CHECK(swapped("gpt2") == lab::ChunkCounts{.computed = 2, .from_memory = 2});
 }
 
+TEST_CASE("under learned positions, a chunk's lead stands at the start of the text") {
+  const Ids ids = read_ids(answers("gpt2"), "ids");
+  const lab::Decoder model(attn::Cpu{}, fixture("gpt2"));
+  auto table = lab::detail::Safetensors(fixture("gpt2") / "model.safetensors").read("transformer.wpe.weight");
+  std::copy_n(table.data(), 2 * table.extent(1), table.view().at(70));
+  auto opening_at_70 = model;
+  opening_at_70.replace_added_positions(attn::position::Learned{table});
+
+  const auto chunk = lab::prefill_chunk(model, ids, {.first_position = 70, .lead = 2});
+  const auto expected = lab::prefill_chunk(opening_at_70, ids, {.first_position = 70});
+  CHECK(same_bits(chunk[2].values, expected[2].values.view().slice(2, 2, std::ssize(ids) - 2)));
+}
+
 TEST_CASE("under a rotation that follows the length, texts share chunks only if they share frequencies") {
   const Ids text = read_ids(answers("scaled"), "ids");
   const nlohmann::json changes = lab::detail::read_json(fixture("scaled") / "changes.json");

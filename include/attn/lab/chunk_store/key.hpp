@@ -24,7 +24,7 @@ struct ChunkKey {
   /// How many of the first ids were only context. The chunk has no rows for them.
   std::int64_t lead = 0;
 
-  /// Where `ids[0]` stood.
+  /// Where the first token after the lead stood, less `lead`.
   std::int64_t first_position = 0;
 
   /// The length of text that set the rotation's frequencies, or 0 if they are fixed.
