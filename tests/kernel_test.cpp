@@ -114,6 +114,20 @@ TEST_CASE("bf16 values may be huge, subnormal or infinite, and a tiny weight of 
         doctest::Approx(100 * std::exp(-64.0) * 0x1p-36).epsilon(0x1p-7).scale(0));
 }
 
+TEST_CASE("bf16 values that cancel leave what two nearly equal weights differ by") {
+  using attn::bf16;
+  attn::Tensor<bf16> q({1, 1, 64, 16});
+  attn::Tensor<bf16> k({1, 1, 2, 16});
+  k(0, 0, 0, 0) = bf16(8.0F);
+  for (int row = 0; row < 64; ++row) q(0, 0, row, 0) = bf16(static_cast<float>(row + 1) / 1024);
+  const auto v = tensor<bf16>({1, 1, 2, 1}, {1, -1});
+  const auto out = subject::run(kUnmasked, q, k, v).out;
+  for (int row = 0; row < 64; ++row) {
+    CHECK(static_cast<float>(out(0, 0, row, 0)) ==
+          doctest::Approx(std::tanh((row + 1) / 1024.0)).epsilon(0x1p-7).scale(0));
+  }
+}
+
 TEST_CASE("bf16 logits are right when a factor is subnormal, or the product overflows before it is scaled") {
   constexpr double kFactors[][3] = {{0x1p120, 0x1p-130, 0x1.8p6},
                                     {0x1p-130, 0x1p126, 1.5},

@@ -38,6 +38,12 @@ ATTN_DETAIL_INLINE void store(std::uint32_t* to, Bits pairs) {
   *reinterpret_cast<UnalignedBits*>(to) = pairs;
 }
 
+ATTN_DETAIL_INLINE bool any_lane(Bits x) {
+  std::uint32_t any = 0;
+  for (int lane = 0; lane < kLanes; ++lane) any |= x[lane];
+  return any != 0;
+}
+
 /// True if a float's high half says all. A quiet NaN counts, so that a hidden one cannot change the path.
 constexpr bool fits_bf16(std::uint32_t bits) {
   constexpr std::uint32_t kQuietNan = 0x7FC00000;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "attn/core/element.hpp"
@@ -7,6 +8,7 @@
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/pair_dot.hpp"
 #include "attn/cpu/paired_values.hpp"
+#include "attn/cpu/paired_weights.hpp"
 #include "attn/cpu/rows.hpp"
 #include "attn/cpu/stretches.hpp"
 #include "attn/cpu/wide.hpp"
@@ -71,34 +73,31 @@ struct Paired : Wide {
         ahead);
   }
 
-  static void gather(const float* weights, int strips, PairsOrRows values, int count, int dim,
-                     const float* shrink, float* sums, Ahead& ahead) {
+  [[gnu::noinline]] static void gather(const float* weights, int strips, PairsOrRows values, int count,
+                                       int dim, const float* shrink, float* sums, Ahead& ahead) {
     if (values.pairs == nullptr)
       return Wide::gather(weights, strips, *values.rows, count, dim, shrink, sums, ahead);
-    pair_gather(weights, values.pairs->pairs(), values.pairs->stride(), count, dim, shrink, sums, ahead);
+    PairedWeights rounded(weights, count);
+    const int depth = (count + 1) / 2;
+    pair_gather(rounded.pairs(), *values.pairs, depth, dim, shrink, sums, ahead);
+    if (rounded.take_remainders()) {
+      float ones[kRows];
+      std::fill_n(ones, kRows, 1.0F);
+      pair_gather(rounded.pairs(), *values.pairs, depth, dim, ones, sums, ahead);
+    }
     values.pairs->add_strays(weights, count, values.finite_only, sums);
   }
 
  private:
-  /// The weights are rounded for the product alone. Their total is that of the exact ones, so the log-sum-exp
-  /// loses nothing, and the output at most 2^-8 of the sum of p |v|.
-  [[gnu::noinline]] static void pair_gather(const float* weights, const std::uint32_t* values,
-                                            std::int64_t stride, int count, int dim, const float* shrink,
-                                            float* sums, Ahead& ahead) {
-    alignas(Floats) std::uint32_t rounded[kTileKeys / 2 * kRows];
-    // A NaN may round to zero, but it has spoiled the total already.
-    const auto nearest = [weights](int at) { return bits_of(load(weights + at)) + 0x8000U; };
-    for (int key = 0; key < count; key += 2) {
-      ATTN_DETAIL_UNROLL
-      for (int row = 0; row < kRows; row += kLanes) {
-        const int at = key * kRows + row;
-        store(rounded + key / 2 * kRows + row,
-              pair_up(nearest(at), key + 1 < count ? nearest(at + kRows) : Bits{}));
-      }
-    }
+  /// sums = sums * shrink + weights . values, over `depth` pairs of keys.
+  [[gnu::noinline]] static void pair_gather(const std::uint32_t* weights, const PairedValues& paired,
+                                            int depth, int dim, const float* shrink, float* sums,
+                                            Ahead& ahead) {
+    const std::uint32_t* const values = paired.pairs();
+    const std::int64_t stride = paired.stride();
     pair_product(
-        dim, [values, stride](std::int64_t c, std::int64_t i) { return values[i * stride + c]; }, rounded,
-        (count + 1) / 2,
+        dim, [values, stride](std::int64_t c, std::int64_t i) { return values[i * stride + c]; }, weights,
+        depth,
         [shrink, sums](int c, int strip, Floats sum) {
           float* const at = sums + c * kRows + strip * kLanes;
           store(at, fma(load(at), load(shrink + strip * kLanes), sum));

@@ -48,8 +48,7 @@ class PairedQueries {
         store(to + row, pair_up(first, second));
       }
     }
-    fits_[panel] = true;
-    for (int lane = 0; lane < kLanes; ++lane) fits_[panel] &= misfits[lane] == 0;
+    fits_[panel] = !any_lane(misfits);
   }
 
   /// Writes a panel's logits, from `packed` in fp32 where pairs would not do.
