@@ -75,20 +75,32 @@ double read_streams(attn::View<const float> memory, int passes) {
   return static_cast<double>(pieces * Streams * length * passes) * sizeof(float) / watch.lap();
 }
 
+/// Memory for one measurement. A large case finds its operands pushed out of the caches by the other turns,
+/// so large reads move on through more memory than any cache holds.
+attn::View<const float> memory_to_read(double bytes) {
+  constexpr double kLarge = 16 << 20;
+  constexpr std::int64_t kBeyondCaches = (640 << 20) / sizeof(float);
+  static attn::Tensor<float> memory;
+  static std::int64_t next = 0;
+  const std::int64_t unit = many_pieces() * 16 * simd::kLanes;
+  const std::int64_t floats = (static_cast<std::int64_t>(bytes / sizeof(float)) / unit + 1) * unit;
+  const std::int64_t needed = bytes < kLarge ? floats : std::max(floats, kBeyondCaches);
+  if (memory.size() < needed) {
+    memory = {};
+    memory = attn::Tensor<float>({needed});
+    // Not zeros, whose pages a hypervisor may merge into one.
+    for (std::int64_t i = 0; i < needed; i += 256) memory(i) = static_cast<float>(i);
+  }
+  const std::int64_t first = bytes < kLarge || next + floats > memory.size() ? 0 : next;
+  next = first + floats;
+  return memory.view().slice(0, first, floats);
+}
+
 /// How many streams keep most reads in flight differs between processors, so the best of three counts.
 double read(double bytes, int passes) {
-  static attn::Tensor<float> memory;
-  const auto floats =
-      std::max(static_cast<std::int64_t>(bytes / sizeof(float)), many_pieces() * 16 * simd::kLanes);
-  if (memory.size() < floats) {
-    memory = {};
-    memory = attn::Tensor<float>({floats});
-    // Not zeros, whose pages a hypervisor may merge into one.
-    for (std::int64_t i = 0; i < floats; i += 256) memory(i) = static_cast<float>(i);
-  }
-  const auto part = memory.view().slice(0, 0, floats);
-  return std::max(
-      {read_streams<1>(part, passes), read_streams<4>(part, passes), read_streams<8>(part, passes)});
+  return std::max({read_streams<1>(memory_to_read(bytes), passes),
+                   read_streams<4>(memory_to_read(bytes), passes),
+                   read_streams<8>(memory_to_read(bytes), passes)});
 }
 
 }  // namespace ceilings
