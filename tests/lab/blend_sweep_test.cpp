@@ -169,6 +169,17 @@ TEST_CASE("deviation leaves out the first chunk, layer 0 and the question") {
   CHECK(to_svg(sweep).find("Attention deviation at 40%") != std::string::npos);
 }
 
+TEST_CASE("plain reuse has the same dashes in every panel") {
+  const std::string svg = to_svg(lab::sweep_text(coin_model(), coin_text(), coin_task, {.recompute = {0.4}}));
+  std::set<std::string> dashes;
+  // A line comes just before its name, and its dashes end at the next attribute.
+  for (std::size_t at = svg.find(">reuse<"); at != std::string::npos; at = svg.find(">reuse<", at + 1)) {
+    const std::size_t first = svg.rfind("stroke-dasharray", at);
+    dashes.insert(svg.substr(first, svg.find("fill", first) - first));
+  }
+  CHECK(dashes.size() == 1);
+}
+
 TEST_CASE("the blend sweep refuses bad settings before any pass") {
   ScriptedBlend model = coin_model();
   const auto refuses = [&](const lab::BlendTextTask& task, const lab::BlendSweepOptions& options,

@@ -121,7 +121,7 @@ TEST_CASE("a bad line of data is named by file and number") {
   };
   refuses("{", "one whole JSON object");
   refuses("[1]", "expected an object");
-  refuses(R"({"contxt": "c"})", "no \"context\" among its keys (contxt)");
+  refuses(R"({"contxt": "c"})", R"(no "context" among its keys (contxt); expected "context", "question")");
   refuses(R"({"context": null, "question": "q"})", "\"context\" is null");
   refuses(R"({"context": "c", "question": [1]})", "a string, as");
   refuses(R"({"context": [1, -1], "question": []})", "is -1; expected a token id");

@@ -132,6 +132,8 @@ inline Plot against_layer(const BlendTextSweep& sweep, const std::string& subjec
   for (const BlendTextRow& row : sweep.rows) {
     if (row.recompute == share) add_line(row, Role::Subject);
   }
+  // A line's style follows its index, so this keeps the place that full prefill has in the other panels.
+  plot.series.push_back({.role = Role::Backdrop});
   add_line(sweep.baselines.back(), Role::Control);
   return plot;
 }

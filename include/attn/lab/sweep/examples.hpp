@@ -60,7 +60,7 @@ class ExampleReader {
   }
 
   std::string expected_keys() const {
-    return join('"', form_ == ContextForm::Chunks ? "chunks" : "context", R"(", "question" and "answers")");
+    return join("\"", form_ == ContextForm::Chunks ? "chunks" : "context", R"(", "question" and "answers")");
   }
 
   [[noreturn]] void expected(std::string_view name, const nlohmann::json& value,
