@@ -9,6 +9,7 @@
 #include "attn/core/rotate.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/cpu/build.hpp"
+#include "attn/cpu/labels.hpp"
 #include "attn/cpu/pairing.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/plan.hpp"
@@ -176,7 +177,11 @@ class Sweep {
     if (seen == Coverage::Empty) return logits;
     logits.count = tile_.count();
     if (seen == Coverage::Partial) {
-      ask_mask(call_.mask, sites, tile_.sites(), logits.count, visible_);
+      if constexpr (kReadsLabels<decltype(call_.mask)>) {
+        LabelledTile<Layout>{sites, tile_.sites(), logits.count}.ask(call_.mask, visible_);
+      } else {
+        ask_mask(call_.mask, sites, tile_.sites(), logits.count, visible_);
+      }
       logits.visible = visible_;
       logits.count = Layout::reach(visible_, sites.strips, logits.count);
       if (logits.count == 0) return logits;

@@ -19,8 +19,16 @@ namespace detail {
 struct DocumentsView {
   RunFinder finder;
 
+  ATTN_HD ATTN_DETAIL_INLINE std::int32_t label(std::int32_t batch, std::int32_t position) const {
+    return finder.label(batch, position);
+  }
+
+  ATTN_HD ATTN_DETAIL_INLINE static bool keeps_labels(std::int32_t query, std::int32_t key) {
+    return query == key && key != kNoLabel;
+  }
+
   ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site s) const {
-    return is_one_document(finder.label(s.batch, s.q_pos), finder.label(s.batch, s.k_pos));
+    return keeps_labels(label(s.batch, s.q_pos), label(s.batch, s.k_pos));
   }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {
@@ -29,17 +37,13 @@ struct DocumentsView {
     const LabelRun* const first_key = finder.find(tile.batch, tile.k_pos.min);
     const LabelRun* const last_key = finder.find(tile.batch, tile.k_pos.max);
     if (first_query == last_query && first_key == last_key) {
-      return is_one_document(first_query->label, first_key->label) ? Coverage::Full : Coverage::Empty;
+      return keeps_labels(first_query->label, first_key->label) ? Coverage::Full : Coverage::Empty;
     }
     // The runs of the later start and the earlier end bound what the two ranges can have in common.
     const LabelRun* const from = larger(first_query, first_key);
     const LabelRun* const to = smaller(last_query, last_key);
     const bool apart = from->group > to->group || (from == to && from->label == kNoLabel);
     return apart ? Coverage::Empty : Coverage::Partial;
-  }
-
-  ATTN_HD ATTN_DETAIL_INLINE static bool is_one_document(std::int32_t label, std::int32_t other) {
-    return label == other && label != kNoLabel;
   }
 };
 

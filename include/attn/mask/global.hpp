@@ -18,8 +18,16 @@ namespace detail {
 struct GlobalView {
   RunFinder finder;
 
+  ATTN_HD ATTN_DETAIL_INLINE std::int32_t label(std::int32_t /*batch*/, std::int32_t position) const {
+    return finder.label(0, position);
+  }
+
+  ATTN_HD ATTN_DETAIL_INLINE static bool keeps_labels(std::int32_t query, std::int32_t key) {
+    return larger(query, key) != kNoLabel;
+  }
+
   ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site s) const {
-    return larger(finder.label(0, s.q_pos), finder.label(0, s.k_pos)) != kNoLabel;
+    return keeps_labels(label(s.batch, s.q_pos), label(s.batch, s.k_pos));
   }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "attn/core/macros.hpp"
-#include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
+#include "attn/mask/combine.hpp"
 #include "attn/mask/dilated.hpp"
 #include "attn/mask/global.hpp"
 
@@ -13,16 +13,8 @@ namespace attn {
 
 namespace detail {
 
-struct LongformerView {
-  DilatedWindow window;
-  GlobalView global;
-
-  ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site site) const { return window(site) || global(site); }
-
-  ATTN_HD Coverage classify(const TileBounds& tile) const {
-    return larger(window.classify(tile), global.classify(tile));
-  }
-};
+/// What `|` makes, which the CPU takes apart.
+using LongformerView = mask::Not<mask::Both<mask::Not<DilatedWindow>, mask::Not<GlobalView>>>;
 
 }  // namespace detail
 
@@ -54,13 +46,15 @@ class Longformer {
 
   template <class Backend>
   detail::LongformerView bind(const Backend& backend, const Problem& problem) const {
-    return detail::LongformerView{window_, global_.bind(backend, problem)};
+    return detail::LongformerView{{{window_}, {global_.bind(backend, problem)}}};
   }
 
  private:
   static constexpr const char* kName = "mask::Longformer";
 
-  ATTN_HD detail::LongformerView view() const { return detail::LongformerView{window_, global_.host_view()}; }
+  ATTN_HD detail::LongformerView view() const {
+    return detail::LongformerView{{{window_}, {global_.host_view()}}};
+  }
 
   detail::DilatedWindow window_;
   detail::RunMask<detail::GlobalView> global_;

@@ -19,8 +19,16 @@ namespace detail {
 struct PaddingView {
   RunFinder finder;
 
+  ATTN_HD ATTN_DETAIL_INLINE std::int32_t label(std::int32_t batch, std::int32_t position) const {
+    return finder.label(batch, position);
+  }
+
+  ATTN_HD ATTN_DETAIL_INLINE static bool keeps_labels(std::int32_t query, std::int32_t key) {
+    return smaller(query, key) != kNoLabel;
+  }
+
   ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site s) const {
-    return smaller(finder.label(s.batch, s.q_pos), finder.label(s.batch, s.k_pos)) != kNoLabel;
+    return keeps_labels(label(s.batch, s.q_pos), label(s.batch, s.k_pos));
   }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {

@@ -88,7 +88,8 @@ struct RunFinder {
   }
 };
 
-/// Owns the runs of a mask. `Bound` is an aggregate of one `RunFinder`, and holds the mask's formula.
+/// Owns the runs of a mask. `Bound` is an aggregate of one `RunFinder`, and holds the mask's formula
+/// as `label` and `keeps_labels`, which let the CPU look each token up once a tile.
 template <class Bound>
 class RunMask {
  public:
