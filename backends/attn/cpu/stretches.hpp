@@ -29,8 +29,8 @@ class Stretches {
     rows_ = rows;
     count_ = count;
     most_rows_ = larger(2, (2 * count + blocks - 1) / blocks);  // finding a stretch takes time too
-    keys_ = {&Lookahead::Row::key, key_bytes, 0};
-    values_ = {&Lookahead::Row::value, value_bytes, 0};
+    keys_ = {true, key_bytes, 0};
+    values_ = {false, value_bytes, 0};
   }
 
   /// The next stretch, to be walked in `steps` steps.
@@ -38,18 +38,20 @@ class Stretches {
 
  private:
   struct Cursor {
-    const void* Lookahead::Row::*side = nullptr;
+    bool is_keys = false;
     int bytes = 0;
     int done = 0;
+
+    const void* side(const Lookahead::Row& row) const { return is_keys ? row.key : row.value; }
   };
 
   [[gnu::noinline]] Stretch take(int steps) {
     Cursor& behind = keys_.done <= values_.done ? keys_ : values_;
     const Lookahead::Row* const first = rows_ + behind.done;
-    const auto* const start = static_cast<const char*>(first->*behind.side);
+    const auto* const start = static_cast<const char*>(behind.side(*first));
     int rows = 1;
     while (rows < smaller(most_rows_, count_ - behind.done) &&
-           first[rows].*behind.side == start + std::int64_t{rows} * behind.bytes) {
+           behind.side(first[rows]) == start + std::int64_t{rows} * behind.bytes) {
       ++rows;
     }
     behind.done += rows;
