@@ -168,13 +168,15 @@ TEST_CASE("a scanned mask gives the same result from far fewer sites, and is rig
   const auto evicted = rising_positions(n / 2, 2);
   const auto last = q.view().slice(2, n - 1, 1);
   CHECK(check_same_attention(ShiftedBand{}, ShiftedBand{}, q, kv) >= 4 * n * n);
+  // Decoding also asks about the lanes that pad a tile, whose number depends on the instruction set.
+  const std::int64_t unscanned = check_same_attention(ShiftedBand{}, ShiftedBand{}, last, kv);
   for (const bool positions_only : {false, true}) {
     CAPTURE(positions_only);
     const AnyHostMask map = mask::scan(
         attn::Cpu{}, ShiftedBand{},
         {.batch = 2, .heads = 2, .kv_heads = 1, .queries = n, .keys = n, .positions_only = positions_only});
     CHECK(check_same_attention(map, ShiftedBand{}, q, kv) < 4 * n * n / 2);
-    CHECK((check_same_attention(map, ShiftedBand{}, last, kv) < 4 * n * 3 / 4) == positions_only);
+    CHECK((check_same_attention(map, ShiftedBand{}, last, kv) < unscanned * 3 / 16) == positions_only);
     check_same_attention(map, ShiftedBand{}, last, kv, {.k_start = 300});
     check_same_attention(map, ShiftedBand{}, q, kv.view().slice(2, 0, 100));
     check_same_attention(map, ShiftedBand{}, last, kv.view().slice(2, 0, n / 2),
