@@ -102,7 +102,7 @@ class FixedPointWeights {
     for (std::int64_t key = 0; key < count; key += kLanes) {
       ATTN_DETAIL_UNROLL
       for (int pair = 0; pair < kLanes / 2; ++pair) {
-        if (2 * pair % kKeysPerStep == 0) ahead.step();
+        if (2 * pair % kKeysPerStep == 0) ahead.step<1>();
         __m256i codes[2];
         interleave(tile.value(key + 2 * pair) + offset, tile.value(key + 2 * pair + 1) + offset, codes);
         ATTN_DETAIL_UNROLL

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <cstring>
 #include <numeric>
@@ -59,7 +60,7 @@ struct NarrowOf {
   using Ahead = Lookahead;
   static void aim(Lookahead& ahead, const Lookahead::Row* rows, int count, int panels, RowSizes sizes) {
     ahead.aim(rows, count, steps_per_key(panels, sizes.dim, sizes.value_dim), sizes.key_bytes,
-              sizes.value_bytes);
+              sizes.value_bytes, Lookahead::lag_for(sizes.key_bytes));
   }
 
   /// A strip is one row, so these only copy.
@@ -89,7 +90,7 @@ struct NarrowOf {
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * kBlockWidth; ++n) sums[n] = Floats{};
     for (std::int64_t c = 0; c < width; c += kLanes) {
-      ahead.step();
+      ahead.step<sizeof(T)>();
       Floats channels[kBlockWidth];
       ATTN_DETAIL_UNROLL
       for (int key = 0; key < kBlockWidth; ++key) channels[key] = in_register(load(keys[key] + c));
@@ -214,7 +215,7 @@ struct NarrowOf {
     ATTN_DETAIL_UNROLL
     for (int n = 0; n < Height * Width; ++n) sums[n] = Floats{};
     for (std::int64_t key = 0; key < count; ++key) {
-      ahead.step();
+      ahead.step<std::same_as<Values, const float* const*> ? 4 : 2>();
       Floats channels[Width];
       ATTN_DETAIL_UNROLL
       for (int i = 0; i < Width; ++i) channels[i] = in_register(load(values[key] + first + i * kLanes));

@@ -73,6 +73,11 @@ struct Paired : Wide {
         ahead);
   }
 
+  /// Pairs always take whole panels.
+  static void weigh(float* logits, int /*strips*/, int count, Softmax state, float* shrink) {
+    weigh_strips<kStrips>(logits, count, state, shrink);
+  }
+
   [[gnu::noinline]] static void gather(const float* weights, int strips, PairsOrRows values, int count,
                                        int dim, const float* shrink, float* sums, Ahead& ahead) {
     if (values.pairs == nullptr)

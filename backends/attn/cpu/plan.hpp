@@ -15,10 +15,10 @@ inline namespace ATTN_DETAIL_BUILD {
 
 /// The lanes that a KV head's rows take in `Wide`'s panels, if each strip has one head, or below if not.
 inline std::int64_t lanes_by_head(const Problem& p) {
-  return round_up(round_up(p.queries, Wide::kStripRows) * (p.heads / p.kv_heads), Wide::kRows);
+  return round_up(round_up(p.queries, Wide::kStripRows) * (p.heads / p.kv_heads), Wide::kLeastRows);
 }
 inline std::int64_t lanes_mixed(const Problem& p) {
-  return round_up(p.queries * (p.heads / p.kv_heads), Wide::kRows);
+  return round_up(p.queries * (p.heads / p.kv_heads), Wide::kLeastRows);
 }
 
 /// Strips of several heads make policies slower, so they must save a tenth.

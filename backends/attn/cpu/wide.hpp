@@ -30,6 +30,12 @@ struct Wide {
   static constexpr int kBlockHeight = 6;
   static constexpr int kRows = kStrips * kStripRows;
 
+  /// With 16 lanes a panel has 64 rows, and decoding with one KV head fills half. The other half is then
+  /// skipped, which changes no bit.
+  static constexpr int kLeastStrips = kLanes == 16 ? kStrips / 2 : kStrips;
+  static constexpr int kLeastRows = kLeastStrips * kStripRows;
+  static constexpr bool is_short(int strips) { return kLeastStrips < kStrips && strips <= kLeastStrips; }
+
   /// Whole blocks of 6. A panel's logits then take 6 or 24 KiB of L1, and fixed costs per tile are about 1%.
   static constexpr int kTileKeys = kMostTileKeys;
 
@@ -83,52 +89,55 @@ struct Wide {
   }
 
   /// Calls `finish(row, strip, sum)` with the sum over i of a(row, i) * b[i][strip], for `Height` rows.
-  template <int Height, class A, class Finish>
+  template <int Height, int Strips, class A, class Finish>
   ATTN_DETAIL_INLINE static void block(int first, const A& a, const float* b, int depth, const Finish& finish,
                                        Stretches::Stretch stretch = {}) {
-    Floats sums[Height * kStrips];
+    Floats sums[Height * Strips];
     ATTN_DETAIL_UNROLL
-    for (int n = 0; n < Height * kStrips; ++n) sums[n] = Floats{};
+    for (int n = 0; n < Height * Strips; ++n) sums[n] = Floats{};
     for (std::int64_t i = 0; i < depth; ++i, b += kRows) {
       stretch.step();
-      Floats strips[kStrips];
+      Floats strips[Strips];
       ATTN_DETAIL_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip) strips[strip] = in_register(load(b + strip * kLanes));
+      for (int strip = 0; strip < Strips; ++strip) strips[strip] = in_register(load(b + strip * kLanes));
       ATTN_DETAIL_UNROLL
-      for (int n = 0; n < Height * kStrips; ++n)
-        sums[n] = fma(splat(a(std::int64_t{first} + n / kStrips, i)), strips[n % kStrips], sums[n]);
+      for (int n = 0; n < Height * Strips; ++n)
+        sums[n] = fma(splat(a(std::int64_t{first} + n / Strips, i)), strips[n % Strips], sums[n]);
     }
     ATTN_DETAIL_UNROLL
-    for (int n = 0; n < Height * kStrips; ++n) finish(first + n / kStrips, n % kStrips, sums[n]);
+    for (int n = 0; n < Height * Strips; ++n) finish(first + n / Strips, n % Strips, sums[n]);
   }
 
-  template <class A, class Finish>
+  template <int Strips, class A, class Finish>
   ATTN_DETAIL_INLINE static void product(int height, const A& a, const float* b, int depth,
-                                         const Finish& finish, Ahead* ahead = nullptr) {
+                                         const Finish& finish, Ahead& ahead) {
     int row = 0;
     // Blocks lower than 4 cannot hide the multiply-add's latency, so 8 rows go as 4 + 4.
     for (; row + kBlockHeight <= height && height - row != 8; row += kBlockHeight) {
-      block<kBlockHeight>(row, a, b, depth, finish,
-                          ahead != nullptr ? ahead->next(depth) : Stretches::Stretch{});
+      block<kBlockHeight, Strips>(row, a, b, depth, finish, ahead.next(depth));
     }
-    for (; row + 4 <= height; row += 4) block<4>(row, a, b, depth, finish);
-    for (; row < height; ++row) block<1>(row, a, b, depth, finish);
+    for (; row + 4 <= height; row += 4) block<4, Strips>(row, a, b, depth, finish);
+    for (; row < height; ++row) block<1, Strips>(row, a, b, depth, finish);
   }
 
-  [[gnu::noinline]] static void dot(const float* queries, const float* const* keys, int count, int dim,
-                                    float* logits, Ahead& ahead) {
-    product(
+  template <int Strips>
+  [[gnu::noinline]] static void dot_strips(const float* queries, const float* const* keys, int count, int dim,
+                                           float* logits, Ahead& ahead) {
+    product<Strips>(
         count, [keys](std::int64_t key, std::int64_t c) { return keys[key][c]; }, queries, dim,
         [logits](int key, int strip, Floats sum) {
           store(logits + key * kRows + strip * kLanes, flag_overflow(sum));
+          // Modifiers see the whole panel.
+          if constexpr (Strips < kStrips) store(logits + key * kRows + (Strips + strip) * kLanes, Floats{});
         },
-        &ahead);
+        ahead);
   }
 
   template <class T>
-  static void dot(const float* queries, int /*strips*/, const Rows<T>& keys, int count, int dim,
-                  float* logits, Ahead& ahead) {
-    dot(queries, keys.floats, count, dim, logits, ahead);
+  static void dot(const float* queries, int strips, const Rows<T>& keys, int count, int dim, float* logits,
+                  Ahead& ahead) {
+    (is_short(strips) ? dot_strips<kLeastStrips> : dot_strips<kStrips>)(queries, keys.floats, count, dim,
+                                                                        logits, ahead);
   }
 
   /// Calls `visit(offset into the logits, site)` in loops that the compiler vectorises with the policy
@@ -178,12 +187,12 @@ struct Wide {
   }
 
   /// Turns logits into weights against the new peak, and gives the factor by which older sums shrink.
-  [[gnu::noinline]] static void weigh(float* logits, int /*strips*/, int count, Softmax state,
-                                      float* shrink) {
-    Floats peak[kStrips];
-    Floats total[kStrips];
+  template <int Strips>
+  [[gnu::noinline]] static void weigh_strips(float* logits, int count, Softmax state, float* shrink) {
+    Floats peak[Strips];
+    Floats total[Strips];
     ATTN_DETAIL_UNROLL
-    for (int strip = 0; strip < kStrips; ++strip) {
+    for (int strip = 0; strip < Strips; ++strip) {
       peak[strip] = load(state.peak + strip * kLanes);
       total[strip] = Floats{};
     }
@@ -192,19 +201,19 @@ struct Wide {
     for (const float *low = logits, *high = logits + (count - 1) * kRows; low <= high;
          low += kRows, high -= kRows) {
       ATTN_DETAIL_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip)
+      for (int strip = 0; strip < Strips; ++strip)
         peak[strip] = max(max(load(low + strip * kLanes), load(high + strip * kLanes)), peak[strip]);
     }
     for (float* key = logits; key < logits + count * kRows; key += kRows) {
       ATTN_DETAIL_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip) {
+      for (int strip = 0; strip < Strips; ++strip) {
         const Floats weight = exp(load(key + strip * kLanes) - peak[strip]);
         store(key + strip * kLanes, weight);
         total[strip] += weight;
       }
     }
     ATTN_DETAIL_UNROLL
-    for (int strip = 0; strip < kStrips; ++strip) {
+    for (int strip = 0; strip < Strips; ++strip) {
       const int row = strip * kLanes;
       const Floats factor = exp(load(state.peak + row) - peak[strip]);
       store(shrink + row, factor);
@@ -213,22 +222,28 @@ struct Wide {
     }
   }
 
+  static void weigh(float* logits, int strips, int count, Softmax state, float* shrink) {
+    (is_short(strips) ? weigh_strips<kLeastStrips> : weigh_strips<kStrips>)(logits, count, state, shrink);
+  }
+
   /// sums = sums * shrink + weights . values. The tile is summed from zero first, which rounds far less.
-  [[gnu::noinline]] static void gather(const float* weights, const float* const* values, int count, int dim,
-                                       const float* shrink, float* sums, Ahead& ahead) {
-    product(
+  template <int Strips>
+  [[gnu::noinline]] static void gather_strips(const float* weights, const float* const* values, int count,
+                                              int dim, const float* shrink, float* sums, Ahead& ahead) {
+    product<Strips>(
         dim, [values](std::int64_t c, std::int64_t key) { return values[key][c]; }, weights, count,
         [shrink, sums](int c, int strip, Floats sum) {
           float* const at = sums + c * kRows + strip * kLanes;
           store(at, fma(load(at), load(shrink + strip * kLanes), sum));
         },
-        &ahead);
+        ahead);
   }
 
   template <class T>
-  static void gather(const float* weights, int /*strips*/, const Rows<T>& values, int count, int dim,
+  static void gather(const float* weights, int strips, const Rows<T>& values, int count, int dim,
                      const float* shrink, float* sums, Ahead& ahead) {
-    gather(weights, values.floats, count, dim, shrink, sums, ahead);
+    (is_short(strips) ? gather_strips<kLeastStrips> : gather_strips<kStrips>)(weights, values.floats, count,
+                                                                              dim, shrink, sums, ahead);
   }
 
   /// Adds exp(logit - lse) to each key's mass. Rows whose `lse` is infinity add nothing.
