@@ -1,5 +1,12 @@
 // Plain matrix products, which a ceiling must not fall below.
+#pragma GCC diagnostic push
+#if !defined(__clang__)  // GCC 12 warns about its own AVX-512 intrinsics in Eigen's product
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <Eigen/Core>
+#pragma GCC diagnostic pop
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>

@@ -185,7 +185,7 @@ struct CodedNarrow : NarrowOf<kMostTileKeys> {
         return gather_codes<T, Bits, Height - 1>(weights, rows, tile, count, dim, shrink, sums);
     }
     const int passes = dim / kValueChannels;
-#if defined(ATTN_DETAIL_AVX2)
+#if defined(ATTN_DETAIL_WORDS)
     if constexpr (std::same_as<T, bf16>) {
       using FixedPoint = FixedPointWeights<Bits, Height>;
       FixedPoint whole;

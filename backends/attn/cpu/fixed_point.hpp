@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 
 #include "attn/core/codes.hpp"
 #include "attn/core/macros.hpp"
@@ -10,8 +11,9 @@
 #include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/simd.hpp"
 #include "attn/cpu/tile_codes.hpp"
+#include "attn/cpu/words.hpp"
 
-#if defined(ATTN_DETAIL_AVX2)
+#if defined(ATTN_DETAIL_WORDS)
 
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
@@ -26,7 +28,8 @@ template <int Bits, int Height>
 class FixedPointWeights {
  public:
   static constexpr int kChannels = 2 * kLanes;
-  static constexpr int kKeysPerStep = 4;  ///< of the look-ahead
+  static constexpr int kKeysPerStep =
+      32 / kLanes;  ///< of the look-ahead, which then takes a line of INT8 codes
 
   /// `weights` has zeros from `count` up to a whole vector. False if they are too small for their unit to be
   /// a float, or if so many round the same way that the errors would add up.
@@ -36,8 +39,8 @@ class FixedPointWeights {
     Floats exact[4] = {};
     Floats bases[4] = {};
     for (std::int64_t key = 0; key < count; key += kLanes) {
-      const Floats first = four_grids(tile, key, grid_offset);
-      const Floats second = four_grids(tile, key + 2, grid_offset);
+      const Floats first = load_float_pairs([&](int i) { return tile.value(key + i); }, grid_offset);
+      const Floats second = load_float_pairs([&](int i) { return tile.value(key + 2 + i); }, grid_offset);
       const Floats scales = shuffle<alternate_lane<0>>(first, second);
       const Floats minima = shuffle<alternate_lane<1>>(first, second);
       ATTN_DETAIL_UNROLL
@@ -51,20 +54,21 @@ class FixedPointWeights {
       }
     }
     const Floats largest = reduce_four<max>(most[0], most[1], most[2], most[3]);
-    if (any((largest > 0.0F) & (largest < 0x1p-110F))) return false;
+    if (any_row((largest > 0.0F) & (largest < 0x1p-110F))) return false;
     const Floats inverse = largest > 0.0F ? kTop / largest : Floats{};
     Ints totals[4] = {};
     for (std::int64_t key = 0; key < count; key += kLanes) {
-      __m256i whole[4] = {};
+      Ints whole[4] = {};
       ATTN_DETAIL_UNROLL
       for (int row = 0; row < Height; ++row) {
-        whole[row] = _mm256_cvtps_epi32(load(scaled[row] + key) * inverse[row]);
-        totals[row] += std::bit_cast<Ints>(whole[row]);
+        whole[row] = round_to_ints(load(scaled[row] + key) * inverse[row]);
+        totals[row] += whole[row];
       }
       ATTN_DETAIL_UNROLL
-      for (int row = 0; row < Height; row += 2)
-        _mm256_storeu_si256(reinterpret_cast<__m256i*>(pairs_[row / 2] + key),
-                            _mm256_packs_epi32(whole[row], whole[row + 1]));
+      for (int row = 0; row < Height; row += 2) {
+        const Words packed = pack_words(whole[row], whole[row + 1]);
+        std::memcpy(pairs_[row / 2] + key, &packed, sizeof packed);
+      }
     }
     const auto real = [&totals](int row) { return __builtin_convertvector(totals[row], Floats); };
     const Floats units = largest * (1 / kTop);
@@ -72,7 +76,7 @@ class FixedPointWeights {
     const Floats lost = reduce_four<add>(exact[0], exact[1], exact[2], exact[3]) -
                         units * reduce_four<add>(real(0), real(1), real(2), real(3));
     store(offsets_, fma(lost, splat(kMiddle), reduce_four<add>(bases[0], bases[1], bases[2], bases[3])));
-    return !any(max(lost, -lost) > units * kMostLost);
+    return !any_row(max(lost, -lost) > units * kMostLost);
   }
 
   /// sums = sums * shrink + weights . values, for the `nth` group of channels.
@@ -91,7 +95,7 @@ class FixedPointWeights {
   /// In units, over a tile. Chance gives about 3, and the 48 that are possible would break the accuracy rule.
   static constexpr float kMostLost = 12;
 
-  static bool any(Ints lanes) { return _mm256_movemask_ps(std::bit_cast<Floats>(lanes)) != 0; }
+  static bool any_row(Ints lanes) { return (lanes[0] | lanes[1] | lanes[2] | lanes[3]) != 0; }
 
   ATTN_DETAIL_INLINE void gather_block(const TileCodes& tile, int count, int first, int dim,
                                        const float* shrink, float* out, Lookahead& ahead) const {
@@ -103,12 +107,13 @@ class FixedPointWeights {
       ATTN_DETAIL_UNROLL
       for (int pair = 0; pair < kLanes / 2; ++pair) {
         if (2 * pair % kKeysPerStep == 0) ahead.step<1>();
-        __m256i codes[2];
-        interleave(tile.value(key + 2 * pair) + offset, tile.value(key + 2 * pair + 1) + offset, codes);
+        Words codes[2];
+        interleave_codes<Bits>(tile.value(key + 2 * pair) + offset, tile.value(key + 2 * pair + 1) + offset,
+                               codes);
         ATTN_DETAIL_UNROLL
         for (int n = 0; n < 2 * Height; ++n) {
-          const __m256i weights = _mm256_set1_epi32(pairs_[n / 4][key + lane_of_pair(n / 2, pair)]);
-          sums[n] = in_register(sums[n] + std::bit_cast<Ints>(_mm256_madd_epi16(weights, codes[n % 2])));
+          const Words weights = words_of(pairs_[n / 4][key + lane_of_pair(n / 2, pair)] - Ints{});
+          sums[n] = in_register(dot_words(weights, codes[n % 2], sums[n]));
         }
       }
     }
@@ -120,42 +125,10 @@ class FixedPointWeights {
       const Floats a = real(sums[2 * row]);
       const Floats b = real(sums[2 * row + 1]);
       float* const at = out + std::int64_t{row} * dim + first;
-      store(at, fma(load(at), splat(shrink[row]), shuffle<lane_of_channel<0>>(a, b)));
-      store(at + kLanes, fma(load(at + kLanes), splat(shrink[row]), shuffle<lane_of_channel<kLanes>>(a, b)));
+      store(at, fma(load(at), splat(shrink[row]), shuffle<lane_of_channel<Bits, 0>>(a, b)));
+      store(at + kLanes,
+            fma(load(at + kLanes), splat(shrink[row]), shuffle<lane_of_channel<Bits, kLanes>>(a, b)));
     }
-  }
-
-  /// The grids of keys 0, 1, 4 and 5 from `key`.
-  ATTN_DETAIL_INLINE static Floats four_grids(const TileCodes& tile, std::int64_t key, std::int64_t offset) {
-    const auto everywhere = [&](int i) {
-      return _mm256_set1_epi64x(load_as<std::int64_t>(tile.value(key + i) + offset));
-    };
-    return std::bit_cast<Floats>(_mm256_blend_epi32(_mm256_blend_epi32(everywhere(0), everywhere(1), 0xCC),
-                                                    _mm256_blend_epi32(everywhere(4), everywhere(5), 0xCC),
-                                                    0xF0));
-  }
-
-  /// Two vectors whose every lane has one channel's codes from both rows, 16 bits each.
-  ATTN_DETAIL_INLINE static void interleave(const std::uint8_t* a, const std::uint8_t* b, __m256i* codes) {
-    if constexpr (Bits == 8) {
-      const __m256i first = _mm256_cvtepu8_epi16(load_as<__m128i>(a));
-      const __m256i second = _mm256_cvtepu8_epi16(load_as<__m128i>(b));
-      codes[0] = _mm256_unpacklo_epi16(first, second);
-      codes[1] = _mm256_unpackhi_epi16(first, second);
-    } else {
-      const auto both = std::bit_cast<Ints>(_mm256_unpacklo_epi16(
-          _mm256_set1_epi64x(load_as<std::int64_t>(a)), _mm256_set1_epi64x(load_as<std::int64_t>(b))));
-      codes[0] = std::bit_cast<__m256i>((both >> Ints{0, 0, 0, 0, 4, 4, 4, 4}) & 0xF000F);
-      codes[1] = std::bit_cast<__m256i>((both >> Ints{8, 8, 8, 8, 12, 12, 12, 12}) & 0xF000F);
-    }
-  }
-
-  /// Where `interleave` puts a channel, in its two vectors laid end to end.
-  template <int First>
-  static constexpr int lane_of_channel(int lane) {
-    const int channel = First + lane;
-    if (Bits == 4) return channel % 4 * 4 + channel / 4;
-    return channel % 4 + channel / 8 * 4 + channel / 4 % 2 * kLanes;
   }
 
   /// Where packing two rows' vectors leaves one row's weights for a pair of keys.
