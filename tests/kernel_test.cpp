@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "attn/attn.hpp"
 #include "support/tensors.hpp"
@@ -53,6 +54,38 @@ TEST_CASE_TEMPLATE("batch_invariant gives prefill, chunks and decoding the same 
 
 TEST_CASE("batch_invariant holds where segments would otherwise grow" * doctest::test_suite("long")) {
   check_invariance<float>(kCausal.masked(), 128 * 960 + 1, 2, 16);
+}
+
+TEST_CASE_TEMPLATE("decoding on rows that lie end to end has the bits of rows with gaps", T, float,
+                   attn::bf16) {
+  constexpr std::int64_t kKeys = 1100;  // two segments, and a last tile that is not whole
+  const auto spec = kCausal.masked();
+  for (const auto& sizes : {std::pair{64, 64}, {128, 128}, {192, 128}}) {
+    const std::int64_t dim = sizes.first;
+    const std::int64_t value_dim = sizes.second;
+    const auto gapped_k = noise<T>({1, 1, kKeys, dim + 16}, 2);
+    auto gapped_v = noise<T>({1, 1, kKeys, value_dim + 16}, 3);
+    gapped_v(0, 0, 1050, 5) = T(NAN);  // hidden, in a whole tile that the query sees a part of
+    const auto k = gapped_k.view().slice(3, 0, dim);
+    const auto v = gapped_v.view().slice(3, 0, value_dim);
+    const auto tight_k = attn::to(attn::Cpu{}, k);
+    const auto tight_v = attn::to(attn::Cpu{}, v);
+    for (const std::int64_t heads : {1, 2, 3, 4}) {
+      CAPTURE(dim);
+      CAPTURE(heads);
+      const auto q = noise<T>({1, heads, 1, dim}, 1);
+      for (const std::int64_t position : {1040, 1099}) {
+        const attn::Options<> options{.q_start = position};
+        const auto gapped = attn::attend(attn::Cpu{}, spec, q, k, v, options);
+        const auto tight = attn::attend(attn::Cpu{}, spec, q, tight_k, tight_v, options);
+        CHECK(std::isnan(float(tight.out(0, 0, 0, 5))) == (position >= 1050));
+        CHECK(same_bits(tight.out.view().slice(3, 6, value_dim - 6),
+                        gapped.out.view().slice(3, 6, value_dim - 6)));
+        CHECK(same_bits(attn::key_mass(attn::Cpu{}, spec, q, tight_k, tight.lse, options),
+                        attn::key_mass(attn::Cpu{}, spec, q, k, gapped.lse, options)));
+      }
+    }
+  }
 }
 
 TEST_CASE("every thread uses the caller's rounding mode, and the caller keeps it") {

@@ -10,6 +10,7 @@
 #include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
 #include "attn/cpu/build.hpp"
+#include "attn/cpu/in_order.hpp"
 #include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/panel.hpp"
 #include "attn/cpu/rows.hpp"
@@ -33,6 +34,9 @@ struct NarrowOf {
 
   /// A tile is read about once, so memory is the cost.
   static constexpr bool kStreams = true;
+
+  /// Not with the large tiles, which are for codes.
+  static constexpr bool kMayReadInOrder = kLanes == 16 && kTileKeys < kMostTileKeys;
 
   /// A panel's matrices are [row][channel or key], padded with zeros to whole vectors.
   static constexpr int kInterleave = 1;
@@ -133,6 +137,9 @@ struct NarrowOf {
   template <class T>
   static void dot(const float* queries, int rows, const Rows<T>& keys, int count, int dim, float* logits,
                   Lookahead& ahead) {
+    if constexpr (kMayReadInOrder) {
+      if (keys.in_order != nullptr) return InOrder<kTileKeys>::dot(queries, rows, keys.in_order, dim, logits);
+    }
     keys.visit([&](const auto* const* pointers) {
       dot(queries, rows, pointers, count, padded(dim), logits, ahead);
     });
@@ -255,6 +262,10 @@ struct NarrowOf {
   template <class T>
   static void gather(const float* weights, int rows, const Rows<T>& values, int count, int dim,
                      const float* shrink, float* sums, Lookahead& ahead) {
+    if constexpr (kMayReadInOrder) {
+      if (values.in_order != nullptr)
+        return InOrder<kTileKeys>::gather(weights, rows, values.in_order, count, dim, shrink, sums);
+    }
     values.visit([&](const auto* const* pointers) {
       gather(weights, rows, pointers, count, padded(dim), shrink, sums, ahead);
     });

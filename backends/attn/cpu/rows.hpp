@@ -21,6 +21,8 @@ struct Rows {
   const float* floats[kMostTileKeys];
   const T* halves[kMostTileKeys];
   bool are_halves = false;  ///< `halves` is in use, and the products widen in registers
+  const T* in_order =
+      nullptr;  ///< if not null, a whole tile lies end to end from here, and nothing is listed
 
   void point(int i, const T* row) {
     if constexpr (std::same_as<T, float>) {

@@ -51,6 +51,19 @@ struct Side {
     }
   }
 
+  /// True if each of a head's rows, if it can be read in place, starts `dim` elements after the last.
+  static bool lies_end_to_end(const Source& source, int dim) {
+    if constexpr (PlacedSource<Source>) {
+      const auto& rows = source.rows;
+      return !rows.slots.table.given() && !source.picks.given() &&
+             (Keys || !rows.values.given() ? rows.keys : rows.values).stride(2) == dim;
+    } else if constexpr (requires { source.key_row_stride(), source.value_row_stride(); }) {
+      return (Keys ? source.key_row_stride() : source.value_row_stride()) == dim;
+    } else {
+      return false;
+    }
+  }
+
   static void copy(const Source& source, Head head, std::int32_t index, int dim, float* to) {
     if constexpr (CodedSource<Source>) {
       if (dim > 0 && is_coded(source, head, index)) return decode_row<Keys>(source, head, index, to);

@@ -38,6 +38,10 @@ template <class Layout, class C>
 class Sweep {
   static constexpr int kRows = Layout::kRows;
   static constexpr int kStripRows = Layout::kStripRows;
+  static constexpr int kCells = kRows * Layout::kTileKeys;
+
+  /// The usual segment. Its logits take half of L1.
+  static constexpr int kSpanTiles = Layout::kMayReadInOrder ? Segments::kLeastKeys / Layout::kTileKeys : 1;
 
  public:
   Sweep(const C& call, const Blocking<Layout>& blocking, const float* rotated, Arena& arena)
@@ -50,8 +54,8 @@ class Sweep {
         sites_(arena.take<PanelSites<Layout>>(blocking.panels)),
         queries_(arena.take<float>(std::int64_t{blocking.panels} * kRows * width_)),
         rows_(arena.take<float>(kStripRows * round_up(dim_, kLanes))),
-        logits_(arena.take<float>(kRows * Layout::kTileKeys)),
-        visible_(arena.take<std::int32_t>(kRows * Layout::kTileKeys)) {}
+        logits_(arena.take<float>(kSpanTiles * kCells)),
+        visible_(arena.take<std::int32_t>(kSpanTiles * kCells)) {}
 
   /// Moves to one of a KV head's blocks. Strips go through the group's heads first, so that a panel spans few
   /// positions and wastes little on a causal diagonal.
@@ -95,17 +99,43 @@ class Sweep {
   /// Calls `consume(Logits)` for each tile of `keys` and each panel that sees some of it.
   template <class Consume>
   void run(Range keys, const Consume& consume) {
+    if constexpr (Layout::kMayReadInOrder) {
+      if (tile_.read_in_order(strips())) return run_in_two_passes(keys, consume);
+    }
     for (std::int64_t first = keys.min; first <= keys.max; first += Layout::kTileKeys) {
-      const std::int64_t last = std::min<std::int64_t>(first + Layout::kTileKeys - 1, keys.max);
-      tile_.move_to(head_, {static_cast<std::int32_t>(first), static_cast<std::int32_t>(last)});
+      move_to(first, keys);
       for (int panel = 0; panel < panels_; ++panel) {
-        const Logits logits = make_logits(panel);
+        const Logits logits = make_logits(panel, 0);
         if (logits.count > 0) consume(logits);
       }
     }
   }
 
  private:
+  /// Each turn between K and V sets the hardware's prefetcher back, so a span's logits are all made first.
+  template <class Consume>
+  void run_in_two_passes(Range keys, const Consume& consume) {
+    for (std::int64_t first = keys.min; first <= keys.max; first += kSpanTiles * Layout::kTileKeys) {
+      const std::int64_t tiles =
+          std::min<std::int64_t>(kSpanTiles, ceil_div(keys.max + 1 - first, Layout::kTileKeys));
+      Logits made[kSpanTiles];
+      for (int tile = 0; tile < tiles; ++tile) {
+        move_to(first + tile * Layout::kTileKeys, keys);
+        made[tile] = make_logits(0, tile);
+      }
+      for (int tile = 0; tile < tiles; ++tile) {
+        if (made[tile].count == 0) continue;
+        move_to(first + tile * Layout::kTileKeys, keys);
+        consume(made[tile]);
+      }
+    }
+  }
+
+  void move_to(std::int64_t first, Range keys) {
+    const std::int64_t last = std::min<std::int64_t>(first + Layout::kTileKeys - 1, keys.max);
+    tile_.move_to(head_, {static_cast<std::int32_t>(first), static_cast<std::int32_t>(last)});
+  }
+
   void place(PanelSites<Layout>& panel, int slot, std::int64_t strip) const {
     const std::int64_t group = call_.group();
     const bool mixes = blocking_.mixes_heads;
@@ -170,34 +200,37 @@ class Sweep {
     return whole;
   }
 
-  Logits make_logits(int panel) {
+  /// Writes them to the `slot`th of a span's places.
+  Logits make_logits(int panel, int slot) {
+    std::int32_t* const visible = visible_ + slot * kCells;
     const PanelSites<Layout>& sites = sites_[panel];
-    Logits logits{panel, sites.strips, 0, logits_, nullptr};
+    Logits logits{panel, sites.strips, 0, logits_ + slot * kCells, nullptr};
     const Coverage seen = coverage(sites, tile_.positions(), tile_.indices());
     if (seen == Coverage::Empty) return logits;
     logits.count = tile_.count();
     if (seen == Coverage::Partial) {
       if constexpr (kReadsLabels<decltype(call_.mask)>) {
-        LabelledTile<Layout>{sites, tile_.sites(), logits.count}.ask(call_.mask, visible_);
+        LabelledTile<Layout>{sites, tile_.sites(), logits.count}.ask(call_.mask, visible);
       } else {
-        ask_mask(call_.mask, sites, tile_.sites(), logits.count, visible_);
+        ask_mask(call_.mask, sites, tile_.sites(), logits.count, visible);
       }
-      logits.visible = visible_;
-      logits.count = Layout::reach(visible_, sites.strips, logits.count);
+      logits.visible = visible;
+      logits.count = Layout::reach(visible, sites.strips, logits.count);
       if (logits.count == 0) return logits;
     }
     if (!std::exchange(is_packed_, true)) pack();
     tile_.look_ahead(panels_);
     const float* const packed = queries_ + std::int64_t{panel} * kRows * width_;
     if constexpr (kPairsQueries<Layout, C>) {
-      pairing_.dot(panel, packed, sites.strips, tile_, logits.count, logits_);
+      pairing_.dot(panel, packed, sites.strips, tile_, logits.count, logits.values);
     } else {
-      Layout::dot(packed, sites.strips, tile_.keys(), logits.count, dim_, logits_, tile_.ahead());
+      Layout::dot(packed, sites.strips, tile_.keys(), logits.count, dim_, logits.values, tile_.ahead());
     }
     if constexpr (!decltype(call_.modifiers)::kNone) {
-      apply_modifiers(call_.modifiers, call_.first_query(head_), sites, tile_.sites(), logits.count, logits_);
+      apply_modifiers(call_.modifiers, call_.first_query(head_), sites, tile_.sites(), logits.count,
+                      logits.values);
     }
-    if (logits.visible != nullptr) Layout::hide(logits_, visible_, sites.strips, logits.count);
+    if (logits.visible != nullptr) Layout::hide(logits.values, visible, sites.strips, logits.count);
     return logits;
   }
 

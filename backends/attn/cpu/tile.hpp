@@ -14,6 +14,7 @@
 #include "attn/core/source.hpp"
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/coded_tile.hpp"
+#include "attn/cpu/in_order.hpp"
 #include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/pairing.hpp"
 #include "attn/cpu/panel.hpp"
@@ -113,6 +114,15 @@ class RowTile {
     is_looking_ = has_sites_ = has_keys_ = has_values_ = is_checked_ = has_finite_ = false;
   }
 
+  /// Leaves the tiles from now on to `InOrder` if it takes them, and says whether it does.
+  bool read_in_order(int queries) {
+    in_order_ = InOrder<Layout::kTileKeys>::takes(queries, dim_, value_dim_) && !call_.rotate_keys &&
+                Keys::lies_end_to_end(call_.source, dim_) &&
+                (value_dim_ == 0 || Values::lies_end_to_end(call_.source, value_dim_));
+    if (in_order_) ahead_ = {};
+    return in_order_;
+  }
+
   Range indices() const { return indices_; }
   Range positions() const { return positions_; }
   int count() const { return indices_.max - indices_.min + 1; }
@@ -145,7 +155,9 @@ class RowTile {
 
   bool values_are_finite() {
     if (!std::exchange(is_checked_, true)) {
-      values().visit([&](const auto* const* rows) { is_finite_ = all_finite(rows, count(), value_dim_); });
+      if (values().in_order != nullptr)
+        return is_finite_ = all_finite(&values_.in_order, 1, count() * value_dim_);
+      values_.visit([&](const auto* const* rows) { is_finite_ = all_finite(rows, count(), value_dim_); });
     }
     return is_finite_;
   }
@@ -164,7 +176,7 @@ class RowTile {
 
   /// Aims the look-ahead at the next tile, to be fetched while `panels` panels pass over this one.
   void look_ahead(int panels) {
-    if (std::exchange(is_looking_, true)) return;
+    if (in_order_ || std::exchange(is_looking_, true)) return;
     panels_ = panels;
     const std::int32_t first = indices_.max + 1;
     const int count = std::min(Layout::kTileKeys, static_cast<int>(call_.source.count(head_) - first));
@@ -212,6 +224,12 @@ class RowTile {
   template <class From>
   bool point_at(int dim, Rows<T>& rows) {
     if (!Layout::template reads_in_place<T>(dim)) return false;
+    if constexpr (Layout::kMayReadInOrder) {
+      rows.in_order = nullptr;
+      const auto take = [&rows](int /*i*/, const T* row) { rows.in_order = row; };
+      if (in_order_ && dim > 0 && count() == Layout::kTileKeys)
+        return From::for_each_row(call_.source, head_, indices_.min, 1, take);
+    }
     rows.are_halves = !std::same_as<T, float>;
     if (Layout::kStreams && lists_.has_own()) {
       const Lookahead::Row* const listed = lists_.own();
@@ -251,6 +269,7 @@ class RowTile {
   typename Layout::Ahead ahead_;
   int panels_ = 0;  ///< that pass over a tile
   RowLists<Layout::kTileKeys> lists_;
+  bool in_order_ = false;
   bool is_looking_ = false;
   bool has_sites_ = false;
   bool has_keys_ = false;

@@ -41,6 +41,7 @@ struct Wide {
 
   /// Many panels use a tile, so the arithmetic is the cost.
   static constexpr bool kStreams = false;
+  static constexpr bool kMayReadInOrder = false;
 
   /// A panel's matrices are [channel or key][row].
   static constexpr int kInterleave = kRows;
