@@ -161,6 +161,22 @@ TEST_CASE("bf16 values that cancel leave what two nearly equal weights differ by
   }
 }
 
+TEST_CASE("decoding bf16 with one KV head keeps its weights in fp32" *
+          doctest::skip(attn::detail::cpu::kLanes < 16)) {
+  // Two nearly equal weights on opposite values, beside a small one. Rounded, they would be equal.
+  attn::Tensor<attn::bf16> q({1, 32, 1, 16});
+  attn::Tensor<attn::bf16> k({1, 1, 3, 16});
+  attn::Tensor<attn::bf16> v({1, 1, 3, 16});
+  for (std::int64_t head = 0; head < 32; ++head) q(0, head, 0, 0) = attn::bf16(1.0F);
+  k(0, 0, 1, 0) = attn::bf16(-0x1p-11F);
+  k(0, 0, 2, 0) = attn::bf16(-4.0F);
+  v(0, 0, 0, 0) = attn::bf16(1.0F);
+  v(0, 0, 1, 0) = attn::bf16(-1.0F);
+  const double near = std::exp(-0x1p-11);
+  const auto out = attn::attend(attn::Cpu{}, attn::spec().scale(1.0F), q, k, v).out;
+  CHECK(std::fabs(float(out(0, 31, 0, 0)) / ((1 - near) / (1 + near + std::exp(-4.0))) - 1) < 0x1p-8);
+}
+
 TEST_CASE("bf16 logits are right when a factor is subnormal, or the product overflows before it is scaled") {
   constexpr double kFactors[][3] = {{0x1p120, 0x1p-130, 0x1.8p6},
                                     {0x1p-130, 0x1p126, 1.5},

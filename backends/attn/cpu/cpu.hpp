@@ -30,7 +30,7 @@ auto with_kernel(const Team& team, const C& call, const Use& use) {
   using Decoding = std::conditional_t<CodedSource<typename C::Source>, CodedNarrow, Narrow>;
   // Whether numbers go in pairs depends on their neighbours, so invariant bits need `Wide`.
   if constexpr (kTakesPairs<C>) {
-    if (!team.is_invariant() && prefers_wide(call.problem)) return use(Kernel<Paired, C>(team, call));
+    if (!team.is_invariant() && prefers_pairs(call.problem)) return use(Kernel<Paired, C>(team, call));
   }
   return team.is_invariant() || prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call))
                                                            : use(Kernel<Decoding, C>(team, call));

@@ -34,6 +34,11 @@ inline bool prefers_wide(const Problem& p) {
   return 10 * p.queries * (p.heads / p.kv_heads) >= 7 * lanes;
 }
 
+/// Pairs take whole panels, so on half of one they would round the weights and save nothing.
+inline bool prefers_pairs(const Problem& p) {
+  return prefers_wide(p) && 2 * p.queries * (p.heads / p.kv_heads) > Wide::kRows;
+}
+
 /// Multiply-adds without a mask; a key also counts as a few rows, since reading it costs as much.
 inline double work(const Problem& p) {
   const auto rows = static_cast<double>(p.heads * p.queries + 4 * p.kv_heads);
