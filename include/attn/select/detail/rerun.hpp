@@ -10,8 +10,8 @@
 #include "attn/core/bit_cast.hpp"
 #include "attn/ops/attend.hpp"
 #include "attn/ops/key_mass.hpp"
+#include "attn/ops/reindexed.hpp"
 #include "attn/select/budget.hpp"
-#include "attn/select/detail/reindexed.hpp"
 #include "attn/select/detail/row_product.hpp"
 #include "attn/select/evidence.hpp"
 
