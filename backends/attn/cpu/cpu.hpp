@@ -13,6 +13,7 @@
 #include "attn/cpu/attend.hpp"
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/coded_narrow.hpp"
+#include "attn/cpu/fold.hpp"
 #include "attn/cpu/key_mass.hpp"
 #include "attn/cpu/matmul.hpp"
 #include "attn/cpu/pairing.hpp"
@@ -116,6 +117,13 @@ struct Cpu {
                 detail::Workspace<Host> workspace) const {
     detail::cpu::with_kernel<detail::cpu::KeyMass>(team(detail::cpu::work(call.problem)), call,
                                                    [&](auto kernel) { kernel.run(lse, mass, workspace); });
+  }
+
+  template <class C, class Fold>
+  void fold_logits(C call, const Fold& fold) const {
+    call.problem.value_dim = 0;  // so that no value is fetched
+    detail::cpu::with_kernel<detail::cpu::FoldLogits>(team(detail::cpu::work(call.problem)), call,
+                                                      [&](auto kernel) { kernel.run(fold); });
   }
 
  private:

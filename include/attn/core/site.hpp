@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "attn/core/macros.hpp"
+
 namespace attn {
 
 /// One query and one key: what a mask or a score modifier is asked about.
@@ -58,4 +60,13 @@ struct Problem {
   bool positions_rise = false;  ///< known to rise with the index, among queries and among keys
 };
 
+namespace detail {
+
+/// The tile of one query and a run of keys.
+ATTN_HD inline TileBounds bounds_of(Site query, Range k_pos, Range k_index) {
+  const Range q_pos{query.q_pos, query.q_pos};
+  return {query.batch, query.head, query.kv_head, q_pos, k_pos, {query.q_index, query.q_index}, k_index};
+}
+
+}  // namespace detail
 }  // namespace attn
