@@ -63,8 +63,8 @@ auto retain(const B& backend, const approx::Retention& method, const S& spec, co
                             state == nullptr ? options : continued(kName, spec, *state, options), q, k, v);
   check_log_gates(kName, call, read_only(log_gates));
   auto out = unfilled<typename Q::Value>(backend, out_shape(q.shape(), call.problem));
-  run(backend, spec, call,
-      {kName, FeatureMap::Identity, method.form, method.chunk, call.problem.dim, 1, call.scale},
+  run(kName, backend, spec, call,
+      {FeatureMap::Identity, method.form, method.chunk, call.problem.dim, 1, call.scale},
       {.state = state, .log_gates = log_gates}, out.view());
   return out;
 }

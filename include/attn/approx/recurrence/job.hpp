@@ -29,7 +29,6 @@ struct KeyMark {
 
 /// What a method asks for.
 struct Recipe {
-  const char* operation;
   FeatureMap map;
   approx::Form form;
   std::int64_t chunk;

@@ -37,13 +37,13 @@ void check_no_workspace(const char* operation, const Options<Space>& options) {
   }
 }
 
-inline void check_recipe(const Recipe& recipe) {
+inline void check_recipe(const char* operation, const Recipe& recipe) {
   if (recipe.form > approx::Form::Recurrent) {
-    fail<ArgumentError>(recipe.operation, ": form is ", static_cast<int>(recipe.form),
+    fail<ArgumentError>(operation, ": form is ", static_cast<int>(recipe.form),
                         "; expected Parallel, Chunked or Recurrent");
   }
   if (recipe.chunk < 1) {
-    fail<ArgumentError>(recipe.operation, ": chunk is ", recipe.chunk, "; expected 1 or more tokens");
+    fail<ArgumentError>(operation, ": chunk is ", recipe.chunk, "; expected 1 or more tokens");
   }
 }
 
@@ -83,9 +83,8 @@ inline std::uint64_t fingerprint_of(const Recipe& recipe) {
 }
 
 template <class S, class C>
-void check_state(const Recipe& recipe, const S& spec, const C& call, bool is_causal, const Shape& sums,
-                 const CarriedFor<C>& state) {
-  const char* const operation = recipe.operation;
+void check_state(const char* operation, const Recipe& recipe, const S& spec, const C& call, bool is_causal,
+                 const Shape& sums, const CarriedFor<C>& state) {
   if (!is_causal || kHasAny<decltype(call.mask), mask::CausalTopLeft>) {
     fail<ArgumentError>(operation, ": a state came with ", is_causal ? "CausalTopLeft" : "no mask::Causal",
                         "; expected Causal, since earlier queries cannot see later calls' keys");
@@ -129,14 +128,14 @@ inline Recipe with_chunks_set(Recipe recipe, std::int64_t keys, bool is_causal) 
 }
 
 template <class B, class S, class C>
-void run(const B& backend, const S& spec, const C& call, const Recipe& recipe, const Extras<C>& extras,
-         View<typename C::Value, typename C::Space> out) {
+void run(const char* operation, const B& backend, const S& spec, const C& call, const Recipe& recipe,
+         const Extras<C>& extras, View<typename C::Value, typename C::Space> out) {
   using R = Real<typename C::Value>;
   using Space = typename C::Space;
   using Mask = decltype(call.mask);
   const Problem& p = call.problem;
-  check_recipe(recipe);
-  check_policies(recipe.operation, spec, call);
+  check_recipe(operation, recipe);
+  check_policies(operation, spec, call);
   const bool by_position = recipe.map == FeatureMap::Identity || kHasAny<Mask, mask::Causal>;
   const bool is_causal = by_position || kHasAny<Mask, mask::CausalTopLeft>;
   const bool has_documents = kHasAny<Mask, DocumentsView>;
@@ -148,7 +147,7 @@ void run(const B& backend, const S& spec, const C& call, const Recipe& recipe, c
     if (extras.state != nullptr) {
       const Shape sums{p.batch, p.kv_heads, recipe.features,
                        p.value_dim + (recipe.map == FeatureMap::Identity ? 0 : 1)};
-      check_state(recipe, spec, call, is_causal, sums, before);
+      check_state(operation, recipe, spec, call, is_causal, sums, before);
       after.sums = unfilled<R>(backend, sums);
       after.peaks = unfilled<float>(backend, {p.batch, p.kv_heads});
       after.method = fingerprint_of(recipe);
@@ -158,7 +157,7 @@ void run(const B& backend, const S& spec, const C& call, const Recipe& recipe, c
     }
   }
 
-  const auto order = schedule(recipe.operation, backend, call, by_position, is_causal || has_documents);
+  const auto order = schedule(operation, backend, call, by_position, is_causal || has_documents);
   const Job<R, Space> job{with_chunks_set(recipe, p.keys, is_causal),
                           p,
                           is_causal,
