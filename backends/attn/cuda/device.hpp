@@ -28,6 +28,14 @@ struct Device {
     return data;
   }
 
+  /// All the GPU's memory. What the driver calls free leaves out the blocks that its pools keep for reuse.
+  static std::size_t capacity() {
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    detail::gpu::check("asking for the memory's size", cudaMemGetInfo(&unused, &total));
+    return total;
+  }
+
   /// A destructor cannot throw. A failure here stays in `cudaGetLastError`.
   void release(void* data) const noexcept {
     if (data != nullptr) cudaFreeAsync(data, stream);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "attn/core/call.hpp"
+#include "attn/core/capacity.hpp"
 #include "attn/core/math.hpp"
 #include "attn/core/rotate_call.hpp"
 #include "attn/core/tensor.hpp"
@@ -61,8 +62,8 @@ struct WeighRow {
 }  // namespace detail
 
 /// The whole matrix of attention weights, [batch, heads, queries, keys]; hidden keys weigh exactly 0. It is
-/// for looking at small inputs: memory is quadratic and the loop is plain. `k` is a tensor, a cache or a tile
-/// source.
+/// for looking at small inputs: memory is quadratic and the loop is plain. A matrix that memory cannot hold
+/// is refused. `k` is a tensor, a cache or a tile source.
 template <Backend B, class S, TensorLike Q, class K>
 auto weights(const B& backend, const S& spec, const Q& q, const K& k,
              const detail::OptionsFor<B>& options = {}) {
@@ -70,7 +71,10 @@ auto weights(const B& backend, const S& spec, const Q& q, const K& k,
   const auto& lender = detail::lender(backend);
   auto call = detail::prepare("weights", lender, spec, options, q, k);
   const Problem p = call.problem;
-  auto matrix = zeros<R>(backend, {p.batch, p.heads, p.queries, p.keys});
+  const Shape shape{p.batch, p.heads, p.queries, p.keys};
+  detail::check_fits<R>("weights", "the matrix", shape, backend.space(),
+                        "Pass fewer queries, or use analysis::measure, whose memory is linear");
+  auto matrix = zeros<R>(backend, shape);
   auto queries = detail::unfilled<R>(backend, q.shape());
   auto keys = detail::unfilled<R>(backend, {p.batch, p.kv_heads, p.keys, p.dim});
   detail::rotate_queries_into(backend, call, queries.view());

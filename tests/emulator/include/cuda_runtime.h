@@ -94,6 +94,8 @@ const char* cudaGetErrorName(cudaError_t error);
 /// For cudaErrorLaunchFailure, the text of the latest fault, which then counts as reported.
 const char* cudaGetErrorString(cudaError_t error);
 
+/// Both are the size of the whole arena.
+cudaError_t cudaMemGetInfo(std::size_t* unused, std::size_t* total);
 cudaError_t cudaMalloc(void** pointer, std::size_t bytes);
 cudaError_t cudaFree(void* pointer);
 cudaError_t cudaMallocAsync(void** pointer, std::size_t bytes, cudaStream_t stream);

@@ -16,7 +16,6 @@
 namespace emulator::detail {
 namespace {
 
-constexpr std::size_t kArenaBytes = std::size_t{16} << 30;
 constexpr std::size_t kHugePage = 2 << 20;
 constexpr std::size_t kAlignment = 256;  // Also the least gap between allocations.
 constexpr std::size_t kQuarantineBytes = 16 << 20;

@@ -7,6 +7,8 @@
 
 namespace emulator::detail {
 
+inline constexpr std::size_t kArenaBytes = std::size_t{16} << 30;
+
 /// A range of the arena. Its address is reserved for as long as the object exists, but may be used only while
 /// it is live, which streams and graphs decide.
 class Allocation {

@@ -97,6 +97,13 @@ cudaError_t cudaMalloc(void** pointer, std::size_t bytes) {
   });
 }
 
+cudaError_t cudaMemGetInfo(std::size_t* unused, std::size_t* total) {
+  return runtime_call([&] {
+    *unused = *total = kArenaBytes;
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaMallocAsync(void** pointer, std::size_t bytes, cudaStream_t stream) {
   return runtime_call([&] {
     *pointer = nullptr;
