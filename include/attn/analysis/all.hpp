@@ -1,0 +1,3 @@
+#pragma once
+
+#include "attn/analysis/measure.hpp"

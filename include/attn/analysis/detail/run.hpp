@@ -1,0 +1,101 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include "attn/core/macros.hpp"
+#include "attn/core/math.hpp"
+#include "attn/core/shape.hpp"
+#include "attn/core/space.hpp"
+
+namespace attn::detail::analysis {
+
+/// Some consecutive keys of one query. On the host they are padded with hidden keys to whole groups, whose
+/// loops have a fixed length, and so vectorise at -O2.
+template <class R, class Space>
+struct Run {
+  static constexpr std::int32_t kGroup = std::same_as<Space, Host> ? 16 : 1;
+  static constexpr std::int32_t kMostKeys = std::same_as<Space, Host> ? 128 : 8;
+
+  std::int32_t first;
+  std::int32_t keys;
+  alignas(kGroup * sizeof(float)) R logits[kMostKeys];
+  alignas(kGroup * sizeof(float)) R weights[kMostKeys];
+
+  /// Takes the first `kMostKeys` of `count` logits.
+  ATTN_HD ATTN_DETAIL_INLINE void load(std::int32_t first_key, const R* from, std::int32_t count) {
+    first = first_key;
+    keys = count < kMostKeys ? count : kMostKeys;
+    std::int32_t at = 0;
+    for (; at + kGroup <= keys; at += kGroup) {
+      ATTN_DETAIL_INDEPENDENT
+      for (int i = 0; i < kGroup; ++i) logits[at + i] = from[at + i];
+    }
+    if (at == keys) return;
+    for (int i = 0; i < kGroup; ++i) logits[at + i] = -kInfinity<R>;
+    for (; at < keys; ++at) logits[at] = from[at];
+  }
+
+  ATTN_HD ATTN_DETAIL_INLINE void weigh(R lse) {
+    const std::int32_t end = keys;
+    for (std::int32_t at = 0; at < end; at += kGroup) {
+      for (int i = 0; i < kGroup; ++i) weights[at + i] = math::exp(logits[at + i] - lse);
+    }
+  }
+
+  ATTN_HD ATTN_DETAIL_INLINE bool allows(std::int32_t i) const { return logits[i] != -kInfinity<R>; }
+
+  /// Of `term(i)` over the keys and the padding, to which it must give 0.
+  template <class Term>
+  ATTN_HD ATTN_DETAIL_INLINE auto sum(const Term& term) const {
+    return reduce(decltype(term(0)){}, term, [](auto a, auto b) { return a + b; });
+  }
+
+  template <class V, class Term>
+  ATTN_HD ATTN_DETAIL_INLINE V largest(V floor, const Term& term) const {
+    return reduce(floor, term, [](V a, V b) { return a < b ? b : a; });
+  }
+
+ private:
+  template <class V, class Term, class Join>
+  ATTN_HD ATTN_DETAIL_INLINE V reduce(V start, const Term& term, const Join& join) const {
+    V lanes[kGroup];
+    for (int i = 0; i < kGroup; ++i) lanes[i] = start;
+    for (std::int32_t at = 0; at < keys; at += kGroup) {
+      for (int i = 0; i < kGroup; ++i) lanes[i] = join(lanes[i], term(at + i));
+    }
+    return halve<kGroup / 2>(lanes, join);
+  }
+
+  template <int Half, class V, class Join>
+  ATTN_HD ATTN_DETAIL_INLINE static V halve(V* lanes, [[maybe_unused]] const Join& join) {
+    if constexpr (Half == 0) {
+      return lanes[0];
+    } else {
+      for (int i = 0; i < Half; ++i) lanes[i] = join(lanes[i], lanes[i + Half]);
+      return halve<Half / 2>(lanes, join);
+    }
+  }
+};
+
+/// The length of a table's row with an entry for each key, from which a run's padding may read too.
+template <class Space>
+std::int64_t padded_keys(std::int64_t keys) {
+  return keys + Run<float, Space>::kGroup;
+}
+
+/// `part / whole`, or 0 if there is no whole.
+template <class R, class Part>
+ATTN_HD R share(Part part, std::int64_t whole) {
+  return whole == 0 ? 0 : static_cast<R>(static_cast<double>(part) / static_cast<double>(whole));
+}
+
+/// Whether any of these queries has weights that are NaN, as its entropy then is.
+template <class R>
+ATTN_HD bool any_spoiled(const R* entropy, std::int64_t first, std::int64_t end) {
+  bool is_spoiled = false;
+  for (std::int64_t row = first; row < end; ++row) is_spoiled = is_spoiled || !(entropy[row] >= 0);
+  return is_spoiled;
+}
+
+}  // namespace attn::detail::analysis
