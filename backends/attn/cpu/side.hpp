@@ -30,14 +30,6 @@ template <class Source, bool Keys>
 struct Side {
   using T = typename Source::Value;
 
-  ATTN_DETAIL_INLINE static const T* row(const Source& source, Head head, std::int32_t index) {
-    if constexpr (!requires { source.key_row(head, index), source.value_row(head, index); }) {
-      return nullptr;
-    } else {
-      return Keys ? source.key_row(head, index) : source.value_row(head, index);
-    }
-  }
-
   /// Calls `take(i, row)` for `count` rows from `first`. False if they cannot all be read in place.
   template <class Take>
   ATTN_DETAIL_INLINE static bool for_each_row(const Source& source, Head head, std::int32_t first, int count,
@@ -57,10 +49,8 @@ struct Side {
       const auto& rows = source.rows;
       return !rows.slots.table.given() && !source.picks.given() &&
              (Keys || !rows.values.given() ? rows.keys : rows.values).stride(2) == dim;
-    } else if constexpr (requires { source.key_row_stride(), source.value_row_stride(); }) {
-      return (Keys ? source.key_row_stride() : source.value_row_stride()) == dim;
     } else {
-      return false;
+      return row_stride_of<Keys>(source) == dim;
     }
   }
 
@@ -68,7 +58,7 @@ struct Side {
     if constexpr (CodedSource<Source>) {
       if (dim > 0 && is_coded(source, head, index)) return decode_row<Keys>(source, head, index, to);
     }
-    if (const T* const from = row(source, head, index)) return widen(from, 1, dim, to);
+    if (const T* const from = row_of<Keys>(source, head, index)) return widen(from, 1, dim, to);
     for (std::int32_t c = 0; c < dim; ++c)
       to[c] = Keys ? source.key(head, index, c) : source.value(head, index, c);
   }
@@ -77,16 +67,14 @@ struct Side {
   template <class Take>
   ATTN_DETAIL_INLINE static bool for_each_asked_row(const Source& source, Head head, std::int32_t first,
                                                     int count, const Take& take) {
-    if constexpr (requires { source.key_row_stride(), source.value_row_stride(); }) {
-      if (const std::int64_t stride = Keys ? source.key_row_stride() : source.value_row_stride()) {
-        const T* const start = row(source, head, first);
-        if (start == nullptr) return false;
-        for (int i = 0; i < count; ++i) take(i, start + i * stride);
-        return true;
-      }
+    if (const std::int64_t stride = row_stride_of<Keys>(source)) {
+      const T* const start = row_of<Keys>(source, head, first);
+      if (start == nullptr) return false;
+      for (int i = 0; i < count; ++i) take(i, start + i * stride);
+      return true;
     }
     for (int i = 0; i < count; ++i) {
-      const T* const at = row(source, head, first + i);
+      const T* const at = row_of<Keys>(source, head, first + i);
       if (at == nullptr) return false;
       take(i, at);
     }

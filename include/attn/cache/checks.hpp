@@ -12,12 +12,6 @@
 
 namespace attn::detail {
 
-inline void check_within(const char* owner, const char* name, std::int64_t value, std::int64_t least,
-                         std::int64_t most) {
-  if (value < least || value > most)
-    fail<ArgumentError>(owner, ": ", name, " is ", value, "; expected ", least, " to ", most);
-}
-
 template <class Space>
 void check_head(const char* operation, std::int64_t batch, std::int64_t kv_head, const Counts<Space>& held) {
   if (batch < 0 || batch >= held.batch() || kv_head < 0 || kv_head >= held.kv_heads()) {

@@ -83,6 +83,13 @@ struct Call : CallFacts<typename KeySource::Value, typename KeySource::Space> {
   M mask;
   ScoreModifiers modifiers;
 
+  /// The same call under other bound policies.
+  template <class OtherMask, class OtherModifiers>
+  Call<Source, R, OtherMask, OtherModifiers> with(const OtherMask& other_mask,
+                                                  const OtherModifiers& other_modifiers) const {
+    return {*this, source, rotation, other_mask, other_modifiers};
+  }
+
   /// The first query's index among a head's keys. It matters only `within_cache`.
   ATTN_HD std::int32_t first_query(Head keys) const {
     return modifiers.within_cache ? this->first_among(source.count(keys)) : 0;

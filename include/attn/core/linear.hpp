@@ -32,6 +32,15 @@ struct AddBias {
   }
 };
 
+template <class T>
+struct Rectify {
+  T* values;
+
+  ATTN_HD void operator()(std::int64_t i) const {
+    if (convert<Real<T>>(values[i]) < 0) values[i] = T{};
+  }
+};
+
 /// Maps the last axis of `x` through a weight and an optional bias, whose shapes the caller has checked.
 template <class B, class T, class Space>
 Tensor<T, Space> project(const B& backend, View<const T, Space> x, const WeightMatrix<T, Space>& weight,

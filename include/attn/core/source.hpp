@@ -78,6 +78,39 @@ concept HasKeyEncoding = requires(const Source& source) {
 };
 
 template <class Source>
+concept HasRows = requires(const Source& source, Head head) {
+  source.key_row(head, 0);
+  source.value_row(head, 0);
+};
+
+template <class Source>
+concept HasRowStrides = requires(const Source& source) {
+  source.key_row_stride();
+  source.value_row_stride();
+};
+
+/// A token's key, or else its value, if it can be read in place; otherwise null.
+template <bool Keys, class Source>
+ATTN_HD ATTN_DETAIL_INLINE const typename Source::Value* row_of(const Source& source, Head head,
+                                                                std::int32_t index) {
+  if constexpr (HasRows<Source>) {
+    return Keys ? source.key_row(head, index) : source.value_row(head, index);
+  } else {
+    return nullptr;
+  }
+}
+
+/// The distance between those rows, or 0.
+template <bool Keys, class Source>
+ATTN_HD ATTN_DETAIL_INLINE std::int64_t row_stride_of(const Source& source) {
+  if constexpr (HasRowStrides<Source>) {
+    return Keys ? source.key_row_stride() : source.value_row_stride();
+  } else {
+    return 0;
+  }
+}
+
+template <class Source>
 ATTN_HD Range scan_positions(const Source& source, Head head, Range indices) {
   const std::int32_t first = source.position(head, indices.min);
   Range range{first, first};

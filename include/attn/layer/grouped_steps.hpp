@@ -22,17 +22,17 @@ class GroupedSteps {
   template <class B>
   GroupedSteps(const B& /*backend*/, const Heads& heads, Weights weights)
       : heads_(heads), weights_(std::move(weights)) {
-    check_linear("query", weights_.query, heads.heads() * heads.dim(), kAnySize);
-    check_linear("key", weights_.key, heads.kv_heads() * heads.dim(), kAnySize);
+    check_linear("Attention", "query", weights_.query, heads.heads() * heads.dim(), kAnySize);
+    check_linear("Attention", "key", weights_.key, heads.kv_heads() * heads.dim(), kAnySize);
     if (!heads.layout().values_in_keys) {
-      check_linear("value", weights_.value, heads.kv_heads() * heads.value_dim(), key_width());
+      check_linear("Attention", "value", weights_.value, heads.kv_heads() * heads.value_dim(), key_width());
     } else if (weights_.value.weight.given() || weights_.value.bias.given()) {
       fail<ArgumentError>(
           "Attention: value was given to heads whose keys are their values; expected key alone");
     }
-    check_linear("output", weights_.output, kAnySize, heads.heads() * heads.value_dim());
-    check_vector("query_norm", weights_.query_norm, heads.dim());
-    check_vector("key_norm", weights_.key_norm, heads.dim());
+    check_linear("Attention", "output", weights_.output, kAnySize, heads.heads() * heads.value_dim());
+    check_vector("Attention", "query_norm", weights_.query_norm, heads.dim());
+    check_vector("Attention", "key_norm", weights_.key_norm, heads.dim());
     check_norm_epsilon(weights_.norm_epsilon);
   }
 

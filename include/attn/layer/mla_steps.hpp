@@ -112,19 +112,19 @@ class MlaSteps {
   void check_weights() const {
     const bool is_low_rank = heads_.q_rank() > 0;
     if (is_low_rank) {
-      check_linear("query_down", weights_.query_down, heads_.q_rank(), kAnySize);
-      check_vector("query_norm", weights_.query_norm, heads_.q_rank());
+      check_linear("Attention", "query_down", weights_.query_down, heads_.q_rank(), kAnySize);
+      check_vector("Attention", "query_norm", weights_.query_norm, heads_.q_rank());
     } else if (weights_.query_down.weight.given() || weights_.query_down.bias.given() ||
                weights_.query_norm.given()) {
       fail<ArgumentError>(
           "Attention: query_down or query_norm was given and q_rank is 0; expected query alone");
     }
-    check_linear("query", weights_.query, heads_.heads() * heads_.dim(),
+    check_linear("Attention", "query", weights_.query, heads_.heads() * heads_.dim(),
                  is_low_rank ? heads_.q_rank() : kAnySize);
-    check_linear("kv_down", weights_.kv_down, heads_.cache_width(), kAnySize);
-    check_vector("kv_norm", weights_.kv_norm, heads_.kv_rank());
+    check_linear("Attention", "kv_down", weights_.kv_down, heads_.cache_width(), kAnySize);
+    check_vector("Attention", "kv_norm", weights_.kv_norm, heads_.kv_rank());
     check_shape("Attention", "kv_up", weights_.kv_up.shape(), {heads_.heads() * up_dim(), heads_.kv_rank()});
-    check_linear("output", weights_.output, kAnySize, heads_.heads() * heads_.value_dim());
+    check_linear("Attention", "output", weights_.output, kAnySize, heads_.heads() * heads_.value_dim());
     check_norm_epsilon(weights_.norm_epsilon);
   }
 

@@ -2,13 +2,13 @@
 
 #include <cmath>
 #include <cstdint>
-#include <string>
 
 #include "attn/core/error.hpp"
 #include "attn/core/linear.hpp"
 #include "attn/core/rotate.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/ops/checks.hpp"
+#include "attn/ops/linear_checks.hpp"
 
 namespace attn {
 
@@ -44,26 +44,6 @@ struct MlaProjections {
 };
 
 namespace detail {
-
-/// Stands for whichever size a weight has.
-inline constexpr std::int64_t kAnySize = -1;
-
-template <class T, class Space>
-void check_vector(const std::string& name, const Tensor<T, Space>& vector, std::int64_t size) {
-  if (vector.given()) check_shape("Attention", name.c_str(), vector.shape(), {size});
-}
-
-template <class T, class Space>
-void check_linear(const std::string& name, const Linear<T, Space>& linear, std::int64_t outputs,
-                  std::int64_t inputs) {
-  const Shape& shape = linear.weight.shape();
-  if (shape.rank() != 2 || linear.weight.size() == 0) {
-    fail<ShapeError>("Attention: ", name, ".weight is ", shape, "; expected [outputs, inputs]");
-  }
-  check_shape("Attention", (name + ".weight").c_str(), shape,
-              {outputs == kAnySize ? shape[0] : outputs, inputs == kAnySize ? shape[1] : inputs});
-  check_vector(name + ".bias", linear.bias, shape[0]);
-}
 
 inline void check_within_rope_dim(Pairing pairing, std::int64_t rope_dim) {
   check_pairing("Attention", pairing, kMaxHeadDim);

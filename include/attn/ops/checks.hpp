@@ -19,6 +19,12 @@ inline constexpr std::int64_t kPositionLimit = std::numeric_limits<std::int32_t>
 /// The largest head size. Far above any model's; it keeps a kernel's offsets within 32 bits.
 inline constexpr std::int64_t kMaxHeadDim = 1 << 16;
 
+inline void check_within(const char* owner, const char* name, std::int64_t value, std::int64_t least,
+                         std::int64_t most) {
+  if (value < least || value > most)
+    fail<ArgumentError>(owner, ": ", name, " is ", value, "; expected ", least, " to ", most);
+}
+
 inline void check_four_axes(const char* operation, const char* name, const Shape& shape) {
   if (shape.rank() != 4) {
     fail<ShapeError>(operation, ": ", name, " is ", shape, "; expected 4 axes, [batch, heads, tokens, dim]");

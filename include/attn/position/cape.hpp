@@ -14,19 +14,6 @@
 
 namespace attn {
 
-namespace detail {
-
-template <class T>
-struct Rectify {
-  T* values;
-
-  ATTN_HD void operator()(std::int64_t i) const {
-    if (convert<Real<T>>(values[i]) < 0) values[i] = T{};
-  }
-};
-
-}  // namespace detail
-
 namespace position {
 
 /// A position encoding that depends on the token's content too: a small network reads the position's waves
