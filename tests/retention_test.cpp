@@ -84,6 +84,21 @@ TEST_CASE_TEMPLATE("a state carries retention through prefill, chunks and decodi
   }
 }
 
+TEST_CASE("threads that share one head change no bit of retention or of its state") {
+  const std::int64_t n = 3300;
+  const Tokens t{noise({1, 2, n, 16}, 1), noise({1, 1, n, 16}, 2), noise({1, 1, n, 3}, 3),
+                 filled({1, 1, n}, -0.001)};
+  approx::RunningState<float> states[3];
+  for (const std::int64_t first : {0, 100}) {
+    const std::int64_t count = first == 0 ? 100 : n - 100;
+    const auto alone = step(attn::Cpu{.threads = 1}, {.chunk = 20}, rope(), t, first, count, states[0]);
+    CHECK(same_bits(step(attn::Cpu{.threads = 3}, {.chunk = 20}, rope(), t, first, count, states[1]), alone));
+    CHECK(same_bits(states[1].sums(), states[0].sums()));
+    // The results are as large as 300.
+    CHECK(max_gap(step(attn::Reference{}, {.chunk = 4}, rope(), t, first, count, states[2]), alone) < 2e-4);
+  }
+}
+
 TEST_CASE("a call to retain that is refused says why, and leaves the state as it was") {
   const attn::Cpu cpu;
   const Tokens t = plain::tokens(8, 8);

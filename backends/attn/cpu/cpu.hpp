@@ -15,6 +15,7 @@
 #include "attn/cpu/coded_narrow.hpp"
 #include "attn/cpu/fold.hpp"
 #include "attn/cpu/key_mass.hpp"
+#include "attn/cpu/kit.hpp"
 #include "attn/cpu/matmul.hpp"
 #include "attn/cpu/pairing.hpp"
 #include "attn/cpu/team.hpp"
@@ -45,6 +46,9 @@ inline namespace ATTN_DETAIL_BUILD {
 /// The tuned backend: tiled, SIMD and threaded. Results have the same bits at any thread count.
 struct Cpu {
   using Space = Host;
+
+  /// For the library's own use.
+  using Kit = detail::cpu::Kit<>;
 
   /// 0 means all.
   int threads = 0;

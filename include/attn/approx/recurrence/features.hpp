@@ -70,7 +70,8 @@ Features<A, Space> features_of(const B& backend, const Job<R, Space>& job, Tenso
   Tensor<A, Space> tops;
   if (job.map == FeatureMap::Favor) {
     const auto plain = std::exchange(made.rows, unfilled<A>(backend, {count, job.features}));
-    const auto projection = cast<A>(backend, View<const float, Space>(job.projection, {job.features, dim}));
+    const auto projection =
+        cast<A>(backend, View<const float, Space>(job.projection, {dim, job.features}).transposed(0, 1));
     backend.matmul(plain.view().reshaped({count, dim}), projection.view(), made.rows.view());
     tops = unfilled<A>(backend, {count});
     made.levels = unfilled<double>(backend, {count});

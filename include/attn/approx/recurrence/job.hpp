@@ -45,7 +45,7 @@ struct Job : Recipe {
   bool is_causal;
   bool has_documents;
   View<const R, Space> log_gates;  ///< [batch, kv_heads, keys], or absent
-  const float* projection;         ///< [features, dim]; see `Projection`
+  const float* projection;         ///< [dim, features], for Performer
   const KeyMark* marks;            ///< [batch, kv_heads, keys]
   const std::int32_t* reach;       ///< [batch, heads, queries]; 0 if the query sees nothing
 

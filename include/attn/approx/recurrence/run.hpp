@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "attn/approx/recurrence/loops.hpp"
 #include "attn/approx/recurrence/masks.hpp"
 #include "attn/approx/recurrence/schedule.hpp"
+#include "attn/approx/recurrence/sweep.hpp"
 #include "attn/approx/running_state.hpp"
 #include "attn/core/error.hpp"
 #include "attn/core/random.hpp"
@@ -121,8 +123,9 @@ inline Recipe with_chunks_set(Recipe recipe, std::int64_t keys, bool is_causal) 
     recipe.form = approx::Form::Chunked;
     recipe.chunk = kPlainChunk;
   }
+  if (is_causal && keys <= 1) recipe.form = approx::Form::Recurrent;
   if (recipe.form == approx::Form::Parallel) recipe.chunk = keys;
-  if (recipe.form == approx::Form::Recurrent || keys <= 1) recipe.chunk = 1;
+  if (recipe.form == approx::Form::Recurrent) recipe.chunk = 1;
   recipe.chunk = smaller(recipe.chunk, larger<std::int64_t>(keys, 1));
   return recipe;
 }
@@ -152,8 +155,10 @@ void run(const char* operation, const B& backend, const S& spec, const C& call, 
       after.peaks = unfilled<float>(backend, {p.batch, p.kv_heads});
       after.method = fingerprint_of(recipe);
       after.rotation = fingerprint(spec.parts().rotation);
-      after.position = call.source.positions.first + p.keys;
-      if (call.source.counts.given() || call.source.positions.table.given()) after.position.reset();
+      const auto& positions = call.source.positions;
+      const bool ends_together =
+          !call.source.counts.given() && !positions.table.given() && (before.position || positions.first > 0);
+      after.position = ends_together ? std::optional(positions.first + p.keys) : std::nullopt;
     }
   }
 
@@ -170,9 +175,12 @@ void run(const char* operation, const B& backend, const S& spec, const C& call, 
                           before.peaks.data(),
                           after.sums.data(),
                           after.peaks.data()};
-  if constexpr (requires { backend.thread_count(); }) {
-    run_loops<float>(backend, call, job, out);
+  if constexpr (HasKit<B>) {
+    static_assert(!std::same_as<R, double>, "attn: double runs on attn::Reference alone");
+    run_sweep(backend, call, job, out);
   } else {
+    static_assert(!std::same_as<R, double> || std::same_as<Space, Host>,
+                  "attn: double runs on attn::Reference alone");
     run_loops<std::conditional_t<std::same_as<Space, Host>, double, float>>(backend, call, job, out);
   }
   after.projection = std::move(before.projection);
