@@ -33,6 +33,13 @@
 #define ATTN_DETAIL_UNROLL _Pragma("GCC unroll 32")
 #endif
 
+// The same for a loop over 32 numbers, which GCC would not vectorise if it unrolled it first.
+#if defined(__clang__) || defined(__CUDACC__)
+#define ATTN_DETAIL_UNROLL_VECTORS
+#else
+#define ATTN_DETAIL_UNROLL_VECTORS _Pragma("GCC unroll 8")
+#endif
+
 // In a GPU kernel, a loop over registers must be unrolled, and a rare one must not, or it costs registers
 // that the main loop needs.
 #if defined(__CUDA_ARCH__)

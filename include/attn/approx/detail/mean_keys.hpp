@@ -44,7 +44,7 @@ struct MeanKeyScorer {
       R sums[kScoreRun] = {};
       for (std::int64_t c = 0; c < call.problem.dim; ++c, mean += means.stride(2)) {
         const R x = convert<R>(own[c * queries.stride(3)]);
-        ATTN_DETAIL_UNROLL
+        ATTN_DETAIL_UNROLL_VECTORS
         for (std::int32_t i = 0; i < kScoreRun; ++i) sums[i] += x * mean[i];
       }
       for (std::int32_t i = 0; i < kScoreRun; ++i) scores[first + i] = scaled(sums[i]);
@@ -52,18 +52,28 @@ struct MeanKeyScorer {
   }
 
   ATTN_HD R rescore(Site query, Range held, R /*score*/) const {
-    const std::int32_t size = held.max - held.min + 1;
-    std::int32_t seen = 0;
-    for (std::int32_t key = 0; key < size; ++key) seen += sees_key(call, query, held.min + key) ? 1 : 0;
+    const Head head{query.batch, query.kv_head};
     const T* const own = queries.at(query.batch, query.head, query.q_index);
-    double dot = 0;
-    sum_rows(
-        RowsOf<decltype(keys), true>{keys, {query.batch, query.kv_head}}, call.problem.dim, size,
-        [&](std::int32_t key) {
-          return Term<R>{held.min + key, 1, sees_key(call, query, held.min + key)};
-        },
-        [&](std::int32_t c, double sum) { dot += convert<R>(own[c * queries.stride(3)]) * sum; });
-    return scaled(static_cast<R>(dot / seen));
+    const std::int64_t dim = call.problem.dim;
+    const std::int64_t stride = queries.stride(3);
+    R sums[kSummedChannels] = {};
+    double total = 0;
+    std::int32_t seen = 0;
+    for (std::int32_t key = held.min; key <= held.max; ++key) {
+      if (!sees_key(call, query, key)) continue;
+      ++seen;
+      const T* const row = stride == 1 ? keys.key_row(head, key) : nullptr;
+      std::int64_t c = 0;
+      for (; row != nullptr && c + kSummedChannels <= dim; c += kSummedChannels) {
+        ATTN_DETAIL_UNROLL_VECTORS
+        for (std::int64_t i = 0; i < kSummedChannels; ++i)
+          sums[i] += convert<R>(own[c + i]) * convert<R>(row[c + i]);
+      }
+      for (; c < dim; ++c)
+        total += convert<R>(own[c * stride]) * keys.key(head, key, static_cast<std::int32_t>(c));
+    }
+    for (const R sum : sums) total += sum;
+    return scaled(static_cast<R>(total / seen));
   }
 
   /// An overflow must show as NaN, not pass for a hidden region.

@@ -88,22 +88,33 @@ struct SoftmaxOfBest {
 
   ATTN_HD ATTN_DETAIL_INLINE void append(std::byte* state, std::int32_t first_key, const R* logits,
                                          std::int32_t count) const {
-    List list = list_in(state);
+    List& list = list_in(state);
+    const R floor = list.floor;
+    std::uint32_t misses = 0;
     if (count == kScoreRun) {
-      std::int32_t beaten = 0;
-      for (std::int32_t i = 0; i < kScoreRun; ++i) beaten += logits[i] <= list.floor ? 1 : 0;
-      if (beaten == kScoreRun) return;
+      for (std::uint32_t i = 0; i < kScoreRun; ++i) misses |= (logits[i] <= floor ? 1U : 0U) << i;
+    } else {
+      misses = ~0U << count;
+      for (std::int32_t i = 0; i < count; ++i) misses |= (logits[i] <= floor ? 1U : 0U) << i;
     }
     R* const scores = scores_in(state);
     std::int32_t* const indices = indices_in(state);
-    for (std::int32_t i = 0; i < count; ++i) {
-      const R logit = logits[i];
-      scores[list.size] = logit;
-      indices[list.size] = first_key + i;
-      list.size += logit > list.floor ? 1 : 0;
-      list.has_nan |= std::isnan(logit);
+    std::int32_t size = list.size;
+    for (std::uint32_t hits = ~misses; hits != 0; hits &= hits - 1) {
+      const std::int32_t i = lowest_bit(hits);
+      if (std::isnan(logits[i])) {
+        list.has_nan = true;
+        continue;
+      }
+      scores[size] = logits[i];
+      indices[size++] = first_key + i;
     }
-    list_in(state) = list;
+    list.size = size;
+  }
+
+  /// By a float's exponent, which host and device both have.
+  ATTN_HD static std::int32_t lowest_bit(std::uint32_t bits) {
+    return (detail::bit_cast<std::int32_t>(static_cast<float>(bits & (0U - bits))) >> 23) - 127;
   }
 
   ATTN_HD void cut_back(std::byte* state) const {

@@ -9,12 +9,10 @@
 
 namespace attn::detail {
 
-/// A row of a sum. One that is not `counted` is never read.
 template <class R>
 struct Term {
   std::int32_t index;
   R weight;
-  bool counted = true;
 };
 
 /// The keys of one KV head, or its values.
@@ -45,13 +43,15 @@ ATTN_HD ATTN_DETAIL_INLINE void add_terms(const Rows& rows, const Terms& term_of
   R in_place[kSummedChannels] = {};
   for (std::int64_t i = first; i < end; ++i) {
     const Term<R> term = term_of(static_cast<std::int32_t>(i));
-    if (!term.counted) continue;
     const auto* const row = rows.row(term.index);
-    if (row == nullptr || channels < kSummedChannels) {
+    if (row == nullptr) {
       for (std::int32_t c = 0; c < channels; ++c)
         totals[c] += term.weight * rows.element(term.index, channel + c);
+    } else if (channels < kSummedChannels) {
+      for (std::int32_t c = 0; c < channels; ++c) totals[c] += term.weight * convert<R>(row[channel + c]);
     } else {
       const auto* const run = row + channel;
+      ATTN_DETAIL_UNROLL_VECTORS
       for (std::int32_t c = 0; c < kSummedChannels; ++c) in_place[c] += term.weight * convert<R>(run[c]);
     }
   }
