@@ -68,6 +68,9 @@ Products measure_products(const Patience& patience);
 /// Calls of `operator new` so far.
 std::int64_t allocations();
 
+/// The bytes that those calls asked for, whether freed since or not.
+std::int64_t allocated_bytes();
+
 /// One target of one case.
 struct Verdict {
   std::string target;

@@ -54,7 +54,7 @@ struct Performer {
     const double root = std::sqrt(std::fabs(call.scale));
     steps::run(kName, backend, spec, call,
                {steps::FeatureMap::Favor, form, chunk, count, std::copysign(root, call.scale), root,
-                state == nullptr ? 0 : identity()},
+                state == nullptr ? 0 : detail::hash(dim, identity())},
                {.state = state, .projection = fresh.given() ? fresh.data() : state->projection.data()}, out);
     if (state != nullptr && fresh.given()) state->projection = std::move(fresh);
   }

@@ -5,7 +5,9 @@
 
 #include "attn/approx/recurrence/features.hpp"
 #include "attn/approx/recurrence/job.hpp"
-#include "attn/approx/recurrence/loop_bodies.hpp"
+#include "attn/approx/recurrence/loop_chunks.hpp"
+#include "attn/approx/recurrence/loop_recur.hpp"
+#include "attn/approx/recurrence/loop_tables.hpp"
 #include "attn/approx/recurrence/schedule.hpp"
 #include "attn/core/loop.hpp"
 #include "attn/core/rotate_call.hpp"
@@ -68,11 +70,13 @@ Tensor<A, Space> sum_in_loops(const B& backend, const Job<R, Space>& job, Tensor
   const auto queries = features_of(backend, job, std::move(q), job.query_factor, nullptr);
   const auto keys = features_of(backend, job, std::move(k), job.key_factor, job.marks);
   auto traces = unfilled<Trace>(backend, {heads, p.keys});
+  auto shares = unfilled<A>(backend, {heads, p.keys});
   auto states = unfilled<A>(backend, {recurs ? p.batch * p.heads : heads * (chunks + 1), job.state_size()});
   auto peaks = unfilled<float>(backend, {recurs ? 0 : heads, chunks + 1});
   auto totals = zeros<A>(backend, {rows, job.columns()});
-  const T t{job,           chunks,        queries.rows.data(), keys.rows.data(), v.data(), keys.levels.data(),
-            traces.data(), states.data(), peaks.data(),        totals.data()};
+  const T t{
+      job,           chunks,        queries.rows.data(), keys.rows.data(), v.data(),     keys.levels.data(),
+      traces.data(), shares.data(), states.data(),       peaks.data(),     totals.data()};
 
   backend.for_each(heads * chunks, job.chunk, TraceChunk<T>{t});
   if (recurs) {

@@ -69,7 +69,7 @@ class Chunk {
     const Split base(decay_at(count_ - 1) - peak);
     for (std::int64_t i = 0; i < count_; i += Kit::kWidth)
       Kit::store(shares_ + i, is_weighted() ? weights(i, base) : Kit::splat(1));
-    for (std::int64_t i = 0; is_weighted() && i < count_; ++i) scale(value(i), shares_[i]);
+    for (std::int64_t i = 0; is_weighted() && i < count_; ++i) plan_.value.scale(value(i), shares_[i]);
 
     const auto& f = plan_.feature;
     const auto& v = plan_.value;
@@ -88,60 +88,66 @@ class Chunk {
     summary.has_sums = true;
   }
 
-  /// Writes the results of up to a tile of rows, by rising reach. `state` is that before the chunk, or after
-  /// it if the plan `reads_ends`.
-  void answer(const std::int64_t* rows, std::int64_t count, const Summary<Kit>& state) {
-    const Head head = head_at(plan_.problem, head_);
-    const auto read = [&](std::int64_t i, float* to) { plan_.tokens.read_query(head, rows[i], to); };
-    float levels[kTileTokens];  // they cancel in the division
-    plan_.make_features(count, read, plan_.query_factor, plain_, queries_, levels);
+  std::int64_t first() const { return first_; }
+  float* value(std::int64_t i) const { return values_ + i * plan_.value.stride; }
 
-    Vector denominators[kTileTokens];
-    read_state(count, state, denominators);
-    if (!plan_.reads_ends) read_keys(rows, count, state, denominators);
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (plan_.is_normalised()) {
-        const float denominator = Kit::sum(denominators[i]);
-        for (float* at = result(i); at < result(i) + plan_.value.padded; at += Kit::kWidth)
-          Kit::store(at, denominator == 0 ? Vector{} : Kit::load(at) / denominator);
-      }
-      plan_.tokens.write_result(head, rows[i], result(i));
-    }
+  /// How much of the state before the chunk is left at key `i`.
+  float left_of(const Summary<Kit>& before, std::int64_t i) const {
+    return is_weighted() ? fading(decays_[i] + (double{before.peak} - peak_at(i, before))) : 1;
   }
 
-  void answer_with_zeros(std::int64_t row) {
-    std::fill_n(results_, plan_.value.padded, 0.0F);
-    plan_.tokens.write_result(head_at(plan_.problem, head_), row, results_);
+  /// Lays each tile's features out as [feature][key], and looks over the values.
+  void transpose() {
+    if (is_transposed_) return;
+    const auto& f = plan_.feature;
+    std::fill(key(count_), key(round_up(count_, Kit::kWidth)), 0.0F);
+    for (std::int64_t i = 0; i < count_; i += Kit::kWidth) {
+      float* const to = columns_ + (i - i % kTileTokens) * f.padded + i % kTileTokens;
+      for (std::int64_t c = 0; c < f.padded; c += Kit::kWidth)
+        Kit::kTranspose(key(i) + c, f.stride, to + c * kTileTokens, kTileTokens);
+    }
+    Vector check{};
+    for (std::int64_t i = 0; i < count_; ++i) {
+      Vector own{};
+      for (std::int64_t c = 0; c < plan_.value.padded; c += Kit::kWidth)
+        own = Kit::fma(Kit::load(value(i) + c), Vector{}, own);
+      check += own;
+    }
+    has_finite_values_ = Kit::sum(check) == 0;
+    is_transposed_ = true;
+  }
+
+  /// These two follow `transpose`.
+  const float* columns(std::int64_t tile) const { return columns_ + tile * plan_.feature.padded; }
+  bool has_finite_values() const { return has_finite_values_; }
+
+  /// Turns a row's scores for the keys from `tile` into weights, and gives their sums by lane.
+  ATTN_DETAIL_INLINE Vector weigh(float* scores, std::int64_t tile, std::int64_t depth, std::int64_t seen,
+                                  const Summary<Kit>& state) const {
+    const Split base(decay_at(seen - 1) - peak_at(seen - 1, state));
+    Vector sum{};
+    for (std::int64_t i = 0; i < depth; i += Kit::kWidth) {
+      Vector x = Kit::load(scores + i);
+      if (is_weighted()) x *= weights(tile + i, base);
+      x = Kit::first_lanes(x, static_cast<int>(seen - tile - i));
+      Kit::store(scores + i, x);
+      sum += x;
+    }
+    return sum;
   }
 
  private:
-  /// Rows that take as many of the chunk's keys as the last of them needs.
-  static constexpr std::int64_t kStepRows = 16;
-
   void lay_out(Arena& arena) {
     const std::int64_t keys = round_up(plan_.chunk, Kit::kWidth);
-    const std::int64_t rows = std::min(kTileTokens, plan_.rows_per_head());
     keys_ = arena.take<float>(keys * plan_.feature.stride);
     values_ = arena.take<float>(plan_.chunk * plan_.value.stride);
     columns_ = arena.take<float>(plan_.reads_ends ? 0 : round_up(keys, kTileTokens) * plan_.feature.padded);
     for (float** numbers : {&high_, &low_, &peaks_, &shares_}) *numbers = arena.take<float>(keys);
     decays_ = arena.take<double>(keys);
     plain_ = arena.take<float>(plan_.map == FeatureMap::Favor ? kTileTokens * plan_.dim.stride : 0);
-    queries_ = arena.take<float>(rows * plan_.feature.stride);
-    results_ = arena.take<float>(rows * plan_.value.stride);
-    scores_ = arena.take<float>(kStepRows * kTileTokens);
   }
 
   float* key(std::int64_t i) const { return keys_ + i * plan_.feature.stride; }
-  float* value(std::int64_t i) const { return values_ + i * plan_.value.stride; }
-  float* query(std::int64_t i) const { return queries_ + i * plan_.feature.stride; }
-  float* result(std::int64_t i) const { return results_ + i * plan_.value.stride; }
-
-  void scale(float* row, float factor) const {
-    for (float* at = row; at < row + plan_.value.padded; at += Kit::kWidth)
-      Kit::store(at, Kit::load(at) * factor);
-  }
-
   // Key j weighs e^(level_j - decay_j + decay_t - peak_t) at key t. The last two terms are t's `base`.
 
   bool is_weighted() const { return plan_.map != FeatureMap::Elu; }
@@ -150,10 +156,6 @@ class Chunk {
   float peak_at(std::int64_t i, const Summary<Kit>& before) const {
     if (!is_weighted()) return 0;
     return before.has_sums ? std::max(before.peak, peaks_[i]) : peaks_[i];
-  }
-
-  float left_of(const Summary<Kit>& before, std::int64_t i) const {
-    return is_weighted() ? fading(decays_[i] + (double{before.peak} - peak_at(i, before))) : 1;
   }
 
   ATTN_DETAIL_INLINE Vector weights(std::int64_t first, Split base) const {
@@ -175,88 +177,6 @@ class Chunk {
     for (std::int64_t i = count_; i % Kit::kWidth != 0; ++i) high_[i] = low_[i] = 0;
   }
 
-  void read_state(std::int64_t count, const Summary<Kit>& state, Vector* denominators) {
-    const auto& f = plan_.feature;
-    const auto& v = plan_.value;
-    std::fill_n(denominators, count, Vector{});
-    if (!state.has_sums) return std::fill(result(0), result(count), 0.0F);
-    Kit::multiply(
-        {count, v.padded, f.used, queries_, f.stride, 1, state.sums(), v.stride, results_, v.stride});
-    const float* const totals = state.sums() + state.totals_at(plan_);
-    for (std::int64_t i = 0; plan_.is_normalised() && i < count; ++i) {
-      Vector sum{};
-      for (std::int64_t c = 0; c < f.padded; c += Kit::kWidth)
-        sum = Kit::fma(Kit::load(query(i) + c), Kit::load(totals + c), sum);
-      denominators[i] = sum;
-    }
-  }
-
-  /// Fades the state's share of each row, and adds that of the chunk's own keys.
-  void read_keys(const std::int64_t* rows, std::int64_t count, const Summary<Kit>& state,
-                 Vector* denominators) {
-    if (!is_transposed_) transpose();
-    std::int64_t seen[kTileTokens];
-    for (std::int64_t i = 0; i < count; ++i) {
-      seen[i] = plan_.reach[head_ * plan_.rows_per_head() + rows[i]] - first_;
-      if (!state.has_sums || !is_weighted()) continue;
-      const float left = left_of(state, seen[i] - 1);
-      scale(result(i), left);
-      denominators[i] *= left;
-    }
-    // A weight of 0 would not hide a later key's NaN, so then each row stops at its own last key.
-    const std::int64_t step = has_finite_values_ ? kStepRows : 1;
-    const auto& f = plan_.feature;
-    const auto& v = plan_.value;
-    for (std::int64_t tile = 0; tile < seen[count - 1]; tile += kTileTokens) {
-      for (std::int64_t top = 0; top < count; top += step) {
-        const std::int64_t height = std::min(step, count - top);
-        const std::int64_t depth = std::min(kTileTokens, seen[top + height - 1] - tile);
-        if (depth <= 0) continue;
-        Kit::multiply({height, round_up(depth, Kit::kWidth), f.used, query(top), f.stride, 1,
-                       columns_ + tile * f.padded, kTileTokens, scores_, kTileTokens});
-        for (std::int64_t i = top; i < top + height; ++i)
-          denominators[i] += weigh(scores_ + (i - top) * kTileTokens, tile, depth, seen[i], state);
-        Kit::multiply({height, v.padded, depth, scores_, kTileTokens, 1, value(tile), v.stride, result(top),
-                       v.stride, true});
-      }
-    }
-  }
-
-  /// Turns a row's scores for the keys from `tile` into weights, and gives their sums by lane.
-  ATTN_DETAIL_INLINE Vector weigh(float* scores, std::int64_t tile, std::int64_t depth, std::int64_t seen,
-                                  const Summary<Kit>& state) const {
-    const Split base(decay_at(seen - 1) - peak_at(seen - 1, state));
-    Vector sum{};
-    for (std::int64_t i = 0; i < depth; i += Kit::kWidth) {
-      Vector x = Kit::load(scores + i);
-      if (is_weighted()) x *= weights(tile + i, base);
-      x = Kit::first_lanes(x, static_cast<int>(seen - tile - i));
-      Kit::store(scores + i, x);
-      sum += x;
-    }
-    return sum;
-  }
-
-  /// Lays each tile's features out as [feature][key], and looks over the values.
-  void transpose() {
-    const auto& f = plan_.feature;
-    std::fill(key(count_), key(round_up(count_, Kit::kWidth)), 0.0F);
-    for (std::int64_t i = 0; i < count_; i += Kit::kWidth) {
-      float* const to = columns_ + (i - i % kTileTokens) * f.padded + i % kTileTokens;
-      for (std::int64_t c = 0; c < f.padded; c += Kit::kWidth)
-        Kit::kTranspose(key(i) + c, f.stride, to + c * kTileTokens, kTileTokens);
-    }
-    Vector check{};
-    for (std::int64_t i = 0; i < count_; ++i) {
-      Vector own{};
-      for (std::int64_t c = 0; c < plan_.value.padded; c += Kit::kWidth)
-        own = Kit::fma(Kit::load(value(i) + c), Vector{}, own);
-      check += own;
-    }
-    has_finite_values_ = Kit::sum(check) == 0;
-    is_transposed_ = true;
-  }
-
   const Plan<Kit>& plan_;
   std::int64_t head_;
   std::int64_t first_ = 0;
@@ -274,9 +194,6 @@ class Chunk {
   float* shares_ = nullptr;
   double* decays_ = nullptr;
   float* plain_ = nullptr;
-  float* queries_ = nullptr;
-  float* results_ = nullptr;
-  float* scores_ = nullptr;
 };
 
 }  // namespace attn::detail::recurrence

@@ -6,6 +6,7 @@
 
 #include "attn/approx/recurrence/sweep_chunk.hpp"
 #include "attn/approx/recurrence/sweep_plan.hpp"
+#include "attn/approx/recurrence/sweep_queries.hpp"
 #include "attn/approx/recurrence/sweep_summary.hpp"
 
 namespace attn::detail::recurrence {
@@ -27,7 +28,8 @@ class Walk {
         head_(head),
         count_(plan.tokens.count(head_at(plan.problem, head))),
         reach_(plan.reach + head * plan.rows_per_head()),
-        chunk_(plan, head) {}
+        chunk_(plan, head),
+        queries_(plan, head) {}
 
   /// `before` is the state there; without it, `state()` sums up the keys from there alone.
   void start(std::int64_t span, const Summary<Kit>* before = nullptr) {
@@ -40,7 +42,7 @@ class Walk {
 
   /// Answers the rows, and goes on to key `until` at least.
   void run(RowRun rows, std::int64_t until) {
-    for (; !rows.empty() && reach_[*rows.first] == 0; ++rows.first) chunk_.answer_with_zeros(*rows.first);
+    for (; !rows.empty() && reach_[*rows.first] == 0; ++rows.first) queries_.answer_with_zeros(*rows.first);
     const KeyMark* const marks = plan_.marks + head_ * plan_.problem.keys;
     if (plan_.reads_ends) answer(rows, key_);
     while (!rows.empty() || key_ < std::min(until, count_)) {
@@ -79,7 +81,7 @@ class Walk {
     const Summary<Kit>& now = state();
     while (rows.first < last) {
       const std::int64_t count = std::min<std::int64_t>(kTileTokens, last - rows.first);
-      chunk_.answer(rows.first, count, now);
+      queries_.answer(rows.first, count, now, chunk_);
       rows.first += count;
     }
   }
@@ -90,6 +92,7 @@ class Walk {
   const std::int32_t* reach_;
   std::int64_t key_ = 0;
   Chunk<Kit> chunk_;
+  QueryTile<Kit> queries_;
   Summary<Kit> earlier_;  ///< the state before this span
   Summary<Kit> own_;      ///< this span so far; the first one starts from the last call's state
   Summary<Kit> joined_;
