@@ -86,7 +86,7 @@ TEST_CASE_TEMPLATE("a state carries retention through prefill, chunks and decodi
 
 TEST_CASE("threads that share one head change no bit of retention or of its state") {
   const std::int64_t n = 3300;
-  const Tokens t{noise({1, 2, n, 16}, 1), noise({1, 1, n, 16}, 2), noise({1, 1, n, 3}, 3),
+  const Tokens t{noise({1, 4, n, 16}, 1), noise({1, 1, n, 16}, 2), noise({1, 1, n, 3}, 3),
                  filled({1, 1, n}, -0.001)};
   approx::RunningState<float> states[3];
   for (const std::int64_t first : {0, 100}) {
