@@ -99,6 +99,7 @@ inline attn::Tensor<double> run(const Model& model, const Tokens& t) {
     for (int h = 0; h < t.q.extent(1); ++h) {
       const auto g = static_cast<int>(h / (t.q.extent(1) / t.k.extent(1)));
       std::vector<Row> k;
+      k.reserve(static_cast<std::size_t>(keys));
       for (int j = 0; j < keys; ++j) k.push_back(rotated(&t.k(b, g, j, 0), dim, model.rope_dim, j));
       for (int i = 0; i < queries; ++i) {
         const int position = keys - queries + i;

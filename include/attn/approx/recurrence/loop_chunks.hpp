@@ -26,8 +26,7 @@ struct SumChunk {
     const std::int64_t columns = t.columns();
     const std::int64_t end = t.end_of(chunk);
     A sum = 0;
-    for (std::int64_t key = larger<std::int64_t>(chunk * t.chunk, t.trace(head, end - 1).opened); key < end;
-         ++key)
+    for (auto key = larger<std::int64_t>(chunk * t.chunk, t.trace(head, end - 1).opened); key < end; ++key)
       sum += share[key] * feature[key * t.features] * value[key * columns];
     t.states[(head * (t.chunks + 1) + chunk) * t.state_size() + element] = sum;
   }
