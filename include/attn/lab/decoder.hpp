@@ -40,6 +40,8 @@ template <class B>
 class TextPass;
 template <class B>
 class ChunkPass;
+template <class B>
+class LayerPass;
 }  // namespace detail
 
 /// A pretrained Llama-family or GPT-2 model, built from the library's own attention layer. It computes and
@@ -260,6 +262,7 @@ class Decoder {
  private:
   friend class detail::TextPass<B>;
   friend class detail::ChunkPass<B>;
+  friend class detail::LayerPass<B>;
 
   using Floats = Tensor<float, Space>;
   using AddPositions = std::function<Floats(const B&, Floats, std::int64_t first_position)>;
@@ -304,18 +307,22 @@ class Decoder {
     return x;
   }
 
-  /// Only the last `rows` of the result are finished. Without a cache, a layer's keys and values are dropped
-  /// after it.
+  /// Only the tokens from `from` on are finished. Without a cache, the keys and values are then dropped.
+  void run_block(std::size_t layer, Cache* cache, std::int64_t from, Floats& x) const {
+    const detail::Block<Space>& block = weights_->blocks[layer];
+    Cache scratch = detail::empty_cache<B>(cache ? 0 : 1, attn::cache::Dense{x.extent(1)}, {});
+    detail::add_attention(backend_, config_, block, *layers_[layer],
+                          cache ? (*cache)[layer] : scratch.front(), x);
+    detail::add_mlp(backend_, config_, block, from, x);
+  }
+
+  /// Only the last `rows` of the result are finished.
   Floats hidden_states(std::span<const std::int32_t> ids, Cache* cache, std::int64_t rows,
                        const Progress& progress) const {
     const std::int64_t tokens = std::ssize(ids);
     Floats x = embed(ids, cache ? cache->front().seen() : 0);
     for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
-      const detail::Block<Space>& block = weights_->blocks[layer];
-      Cache scratch = detail::empty_cache<B>(cache ? 0 : 1, attn::cache::Dense{tokens}, {});
-      detail::add_attention(backend_, config_, block, *layers_[layer],
-                            cache ? (*cache)[layer] : scratch.front(), x);
-      detail::add_mlp(backend_, config_, block, layer + 1 == layers_.size() ? tokens - rows : 0, x);
+      run_block(layer, cache, layer + 1 == layers_.size() ? tokens - rows : 0, x);
       if (progress) {
         backend_.synchronise();
         progress("running layers", static_cast<std::int64_t>(layer) + 1, config_.layers);
