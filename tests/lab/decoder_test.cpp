@@ -4,5 +4,6 @@
 #include "decoder/comparison.hpp"
 #include "decoder/contest.hpp"
 #include "decoder/families.hpp"
+#include "decoder/layer_inputs.hpp"
 #include "decoder/policies.hpp"
 #include "decoder/schedule.hpp"
