@@ -45,6 +45,26 @@ if(lab_sources)
 
 inline constexpr std::string_view kSampleText = R"sample(@sample_text@)sample";
 ]])
+  # So is the page that `inspect` fills. Its scripts run in this order.
+  set(page_scripts report drawing overview heat_map head main)
+  list(TRANSFORM page_scripts REPLACE ".+" "lab/page/\\0.js")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS lab/page/page.html lab/page/style.css ${page_scripts})
+  set(page_script "")
+  foreach(script IN LISTS page_scripts)
+    file(READ ${script} part)
+    string(APPEND page_script "${part}")
+  endforeach()
+  file(READ lab/page/style.css page_style)
+  file(READ lab/page/page.html page)
+  string(CONFIGURE "${page}" page @ONLY)
+  file(CONFIGURE OUTPUT generated/empty_page.hpp @ONLY CONTENT [[
+// Generated from examples/lab/page.
+#pragma once
+
+#include <string_view>
+
+inline constexpr std::string_view kEmptyPage = R"page(@page@)page";
+]])
   # All but the CUDA part, for which the tests also have an emulated form.
   add_library(attn-lab-commands OBJECT ${lab_sources})
   target_link_libraries(attn-lab-commands PUBLIC attn::lab PRIVATE attn::native CLI11::CLI11)
@@ -54,7 +74,8 @@ inline constexpr std::string_view kSampleText = R"sample(@sample_text@)sample";
   # Most of a file's compile time goes to what it shares with others: the kernels, or JSON and the hub.
   set_target_properties(attn-lab-commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${lab_sources} PROPERTIES UNITY_GROUP reports)
-  set_source_files_properties(lab/cpu_model.cpp lab/demo_command.cpp lab/heads_command.cpp PROPERTIES UNITY_GROUP kernels)
+  set_source_files_properties(lab/cpu_model.cpp lab/demo_command.cpp lab/heads_command.cpp
+    lab/head_measures.cpp lab/approx_trials.cpp PROPERTIES UNITY_GROUP kernels)
   set_source_files_properties(lab/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   if(ATTN_BUILD_CUDA)
     # An archive is linked last, so the inline functions that both halves use come from the native objects.

@@ -88,6 +88,13 @@ if(ATTN_BUILD_LAB AND sources)
   attn_set_test_cost(20 lab real-model)
 endif()
 
+find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+if(TARGET attn-lab-tests AND TARGET attn-lab AND Python3_FOUND)
+  add_test(NAME browser
+           COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/browser/check_page.py" $<TARGET_FILE:attn-lab>)
+  set_tests_properties(browser PROPERTIES LABELS long SKIP_RETURN_CODE 77 TIMEOUT 300)
+endif()
+
 # Programs with a main of their own, for checks that change the whole process, such as operator new.
 file(GLOB sources CONFIGURE_DEPENDS standalone/*.cpp)
 foreach(source IN LISTS sources)

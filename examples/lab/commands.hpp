@@ -36,6 +36,13 @@ struct OutputFlags {
   std::optional<std::string> svg;
 };
 
+/// Which tokens and layers give a command its queries, keys and values.
+struct LayerFlags {
+  std::optional<std::int64_t> context;
+  std::vector<std::int64_t> layers;
+  Bos bos = Bos::Auto;
+};
+
 struct PerplexityFlags {
   std::int64_t context = 1024;
   Bos bos = Bos::Auto;

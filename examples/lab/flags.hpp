@@ -123,6 +123,17 @@ inline void add_bos(CLI::App& command, Bos& bos) {
       ->default_str(bos == Bos::Auto ? "auto" : "always");
 }
 
+inline void add_layer_flags(CLI::App& command, LayerFlags& flags, std::int64_t default_context,
+                            const std::string& default_layers) {
+  add_number_option(command, "--context", flags.context,
+                    "Tokens to read, BOS included [" + std::to_string(default_context) + ", or as trained]")
+      ->transform(at_least(2));
+  add_list_option(command, "--layers", flags.layers, "Layers, from 0 [" + default_layers + "]")
+      ->transform(at_least(0))
+      ->default_str("");
+  add_bos(command, flags.bos);
+}
+
 inline void add_chat_flags(CLI::App& command, ChatFlags& flags) {
   command.add_option("--chat", flags.chat, "auto, chatml, llama3 or plain")
       ->transform(one_of({"auto", "chatml", "llama3", "plain"}));

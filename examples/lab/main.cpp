@@ -5,10 +5,12 @@
 #include <exception>
 #include <new>
 
+#include "approx_flags.hpp"
 #include "base_bound_flags.hpp"
 #include "blend_flags.hpp"
 #include "evict_flags.hpp"
 #include "heads_flags.hpp"
+#include "inspect_flags.hpp"
 #include "mask_flags.hpp"
 #include "rope_flags.hpp"
 #include "text_flags.hpp"
@@ -45,6 +47,8 @@ int run(int argc, char** argv) {
   add_blend_command(app, common);
   add_rope_command(app, common);
   add_heads_command(app, common);
+  add_inspect_command(app, common);
+  add_approx_command(app, common);
   add_mask_command(app, common);
   add_base_bound_command(app, common);
   add_demo_command(app, common);

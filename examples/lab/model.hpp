@@ -11,6 +11,7 @@
 #include "attn/lab/comparison.hpp"
 #include "attn/lab/contest.hpp"
 #include "attn/lab/inference.hpp"
+#include "attn/lab/layer_inputs.hpp"
 #include "attn/lab/method_names.hpp"
 
 #include "commands.hpp"
@@ -49,6 +50,9 @@ class Model {
   /// `lab::token_losses` with this rotation in every layer.
   virtual std::vector<double> losses_with(const attn::position::Rope& rope, Ids ids,
                                           const attn::lab::Progress& progress) const = 0;
+
+  /// `lab::for_each_layer`, with contiguous copies on the host of q, k and v, and without x.
+  virtual void for_each_layer(Ids ids, std::int64_t layers, const attn::lab::LayerVisit<>& visit) const = 0;
 };
 
 std::unique_ptr<Model> load_on_cpu(int threads, const std::filesystem::path& folder,

@@ -9,6 +9,7 @@
 #include "attn/lab/blend_sweep/contest_on.hpp"
 #include "attn/lab/compare.hpp"
 #include "attn/lab/contest_on.hpp"
+#include "attn/lab/for_each_layer.hpp"
 #include "model.hpp"
 
 template <attn::Backend B>
@@ -56,6 +57,16 @@ class ModelOn final : public Model {
     auto changed = decoder_;
     changed.replace_all([&rope](const auto& spec) { return spec.without_position().position(rope); });
     return attn::lab::token_losses(changed, ids, progress);
+  }
+
+  void for_each_layer(Ids ids, std::int64_t layers, const attn::lab::LayerVisit<>& visit) const override {
+    const auto on_host = [&](const attn::lab::LayerInputs<typename B::Space>& inputs) {
+      const auto q = attn::to_host(decoder_.backend(), inputs.q);
+      const auto k = attn::to_host(decoder_.backend(), inputs.k);
+      const auto v = attn::to_host(decoder_.backend(), inputs.v);
+      visit({inputs.layer, inputs.spec, {}, q, k, v});
+    };
+    attn::lab::for_each_layer(decoder_, ids, on_host, layers);
   }
 
  private:
