@@ -68,6 +68,17 @@ TEST_CASE("the sparse methods follow their definitions under every kind of polic
   }
 }
 
+TEST_CASE("regions may be many, and buckets may fill several groups") {
+  const Inputs in({.queries = 200, .keys = 260, .dim = 16, .value_dim = 4});
+  for (const std::int32_t width : {3, 130}) {
+    const std::int64_t keep = width == 3 ? 5 : 2;
+    in.check(in.attend(kCpu, approx::Hierarchical{.keep = keep, .region = width}),
+             [&](const plain::Row& row) {
+               return plain::hierarchical(row, static_cast<std::size_t>(keep), width);
+             });
+  }
+}
+
 TEST_CASE("keeping every key, or having one region, is exact attention") {
   const Inputs in({.queries = 40, .sink = 1});
   const auto exact = [](const plain::Row& row) { return plain::Answer{row.weights}; };
@@ -79,11 +90,11 @@ TEST_CASE("keeping every key, or having one region, is exact attention") {
 }
 
 TEST_CASE("the queries of one head may take several slabs") {
-  // 12,000 regions, most of them empty, leave room for about 350 queries.
+  // 24,000 regions, most of them empty, leave room for about 350 queries.
   Inputs in({.queries = 3, .keys = 3, .dim = 16});
   in.q = noise({2, 4, 400, 16}, 1);
-  in.q_positions = filled<std::int32_t>({400}, 12000);
-  in.k_positions = tensor<std::int32_t>({3}, {0, 11999, 12000});
+  in.q_positions = filled<std::int32_t>({400}, 24000);
+  in.k_positions = tensor<std::int32_t>({3}, {0, 23999, 24000});
   const auto exact = attn::attend(attn::Reference{}, in.spec(), in.q, in.k, in.v,
                                   {.q_positions = in.q_positions, .k_positions = in.k_positions});
   CHECK(max_gap(in.attend(kCpu, approx::Hierarchical{.keep = 3, .region = 1}), exact.out) < 1e-5);

@@ -37,17 +37,22 @@ struct RouterScorer {
   bool is_noisy;
   std::uint64_t stream;
 
-  ATTN_HD void score(Site query, std::int64_t row, R* scores) const {
-    const R* const own = logits.at(row) + first_region;
-    for (std::int64_t i = 0; i < regions; ++i) scores[i] = own[i];
-    for (std::int64_t i = 0; is_noisy && i < regions; ++i) {
-      // The middle of the draw's step, so that neither logarithm meets 0.
-      const double draw = uniform(stream, query.batch, query.head, query.q_pos, first_region + i) + 0x1p-25;
-      scores[i] -= static_cast<R>(std::log(-std::log(draw)));
-    }
+  ATTN_HD void score(Site query, std::int64_t row, std::int32_t first, R* scores) const {
+    const std::int64_t end = first_region + smaller(regions, std::int64_t{first} + kScoreRun);
+    for (std::int64_t region = first_region + first; region < end; ++region)
+      *scores++ = logits.at(row)[region] + (is_noisy ? gumbel(query, region) : 0);
   }
 
-  ATTN_HD static R rescore(Site /*query*/, Range /*keys*/, R score) { return score; }
+  template <class C>
+  ATTN_HD static R rescore(const Sight<C>& /*sight*/, Range /*keys*/, R score) {
+    return score;
+  }
+
+  ATTN_HD R gumbel(Site query, std::int64_t region) const {
+    // The middle of the draw's step, so that neither logarithm meets 0.
+    const double draw = uniform(stream, query.batch, query.head, query.q_pos, region) + 0x1p-25;
+    return static_cast<R>(-std::log(-std::log(draw)));
+  }
 };
 
 }  // namespace detail

@@ -26,9 +26,7 @@ class ByRegions {
     most_rows_ = std::clamp<std::int64_t>(kSlabNumbers / row_numbers, 1,
                                           larger<std::int64_t>(p.batch * p.heads * p.queries, 1));
     const std::int64_t queries = std::clamp<std::int64_t>(p.queries, 1, most_rows_);
-    // A group is one panel of the kernel for prefill, unless most of that would be padding.
-    const std::int64_t bucket = queries * keep_ / larger<std::int64_t>(regions.count(), 1);
-    group_size_ = bucket >= 32 ? 64 : (bucket >= 4 ? 4 : 1);
+    group_size_ = group_size_for(queries * keep_ / larger<std::int64_t>(regions.count(), 1));
 
     const std::int64_t buckets = most_rows_ / queries * regions.count();
     const std::int64_t picks = most_rows_ * keep_;
@@ -63,7 +61,14 @@ class ByRegions {
 
  private:
   /// Enough for a few groups in each bucket at the default settings, which keeps their padding small.
-  static constexpr std::int64_t kSlabNumbers = 8 << 20;
+  static constexpr std::int64_t kSlabNumbers = 16 << 20;
+
+  /// Larger groups share a region's keys among more queries, but a bucket's last one is partly padding.
+  static std::int64_t group_size_for(std::int64_t usual_bucket) {
+    if (usual_bucket >= 2 * kPanelRows) return 2 * kPanelRows;
+    if (usual_bucket >= kPanelRows / 2) return kPanelRows;
+    return usual_bucket >= 4 ? 4 : 1;
+  }
 
   template <class Use>
   void group(const Slab& slab, const Picks<R, Space>& picks, const Use& use) {

@@ -19,6 +19,7 @@ struct Group {
   std::int32_t first_key;
   std::int32_t keys;
   std::int32_t first_query;  ///< see `Call::first_query`
+  std::int32_t queries;      ///< the rows after these are padding, whose results nobody reads
 };
 
 /// Gives policies the sites of the whole call.
@@ -47,6 +48,19 @@ struct GroupMap {
     tile.kv_head = group.head.kv_head;
     tile.q_index = {own[tile.q_index.min], own[tile.q_index.max]};
     tile.k_index = {group.first_key + tile.k_index.min, group.first_key + tile.k_index.max};
+  }
+};
+
+/// The most rows that a kernel multiplies together.
+inline constexpr std::int32_t kPanelRows = 64;
+
+template <class M>
+struct GroupMask : Reindexed<M, GroupMap> {
+  /// Rules out whole panels of padding. A part of one would cost as much, and make the tile partial.
+  ATTN_HD Coverage classify(const TileBounds& tile) const {
+    if (tile.q_index.min >= round_up(this->map.groups[tile.batch].queries, kPanelRows))
+      return Coverage::Empty;
+    return Reindexed<M, GroupMap>::classify(tile);
   }
 };
 
@@ -119,7 +133,7 @@ auto grouped_call(const Regions<C>& regions, const GroupMap& map, View<const T, 
       return GroupModifiers<decltype(call.modifiers)>{call.modifiers, map};
     }
   }();
-  return Call<GroupSource<typename C::Source>, NoRotation, Reindexed<decltype(call.mask), GroupMap>,
+  return Call<GroupSource<typename C::Source>, NoRotation, GroupMask<decltype(call.mask)>,
               Modifiers<std::remove_const_t<decltype(score)>, NoModifier>>{
       {.problem = {groups, 1, 1, map.size, regions.most_keys(), p.dim, p.value_dim, p.length},
        .q = queries,
@@ -130,7 +144,7 @@ auto grouped_call(const Regions<C>& regions, const GroupMap& map, View<const T, 
        .sinks = {}},
       {regions.keys(), map.groups, {groups, 1, regions.most_keys(), p.dim, p.value_dim}},
       {},
-      {call.mask, map},
+      {{call.mask, map}},
       {score, {}, false}};
 }
 

@@ -58,17 +58,19 @@ struct FillBucket {
     if (first_groups[bucket] == first_groups[bucket + 1]) return;
     const std::int64_t first_row = bucket / keys.regions() * slab.queries;
     const Site first = slab.query(call, first_row);
-    const Head head{first.batch, first.kv_head};
-    const Range held = keys.keys_of(head, static_cast<std::int32_t>(bucket % keys.regions()));
-    for (std::int32_t group = first_groups[bucket]; group < first_groups[bucket + 1]; ++group)
-      groups[group] = {head, first.head, held.min, held.max - held.min + 1, call.first_query(head)};
-
     const std::int32_t* const ranks = picks.ranks.data() + bucket * slab.queries;
     auto slot = static_cast<std::int32_t>(first_groups[bucket] * group_size);
     for (std::int32_t query = 0; query < slab.queries; ++query) {
       if (ranks[query] == 0) continue;
       picks.lists.at(first_row + query)[ranks[query] - 1].slot = slot;
       members[slot++] = first.q_index + query;
+    }
+
+    const Head head{first.batch, first.kv_head};
+    const Range held = keys.keys_of(head, static_cast<std::int32_t>(bucket % keys.regions()));
+    for (std::int32_t group = first_groups[bucket]; group < first_groups[bucket + 1]; ++group) {
+      const auto queries = static_cast<std::int32_t>(smaller(slot - group * group_size, group_size));
+      groups[group] = {head, first.head, held.min, held.max - held.min + 1, call.first_query(head), queries};
     }
     // The last query fills its group, so that policies see only real sites.
     for (; slot < first_groups[bucket + 1] * group_size; ++slot) members[slot] = members[slot - 1];

@@ -8,11 +8,11 @@
 #include "attn/approx/detail/slab.hpp"
 #include "attn/core/policy.hpp"
 
-// Each query of a slab picks its best regions. A scorer has
+// Each query of a slab picks its best regions. A scorer gives `kScoreRun` regions from `first` their scores
+// as if the query saw all their keys, and scores again one of which the mask may hide a part:
 //
-//   ATTN_HD void score(Site query, std::int64_t row, Real* scores) const;  // every region, as if all of it
-//   were seen ATTN_HD Real rescore(Site query, Range keys, Real score) const;       // one of which the mask
-//   may hide a part
+//   ATTN_HD void score(Site query, std::int64_t row, std::int32_t first, Real* scores) const;
+//   ATTN_HD Real rescore(const Sight<C>& sight, Range keys, Real score) const;
 
 namespace attn::detail {
 
@@ -36,13 +36,29 @@ struct Picks {
       ranks;  ///< [slab's heads, regions, queries]: 1 + the place in the query's list, or 0
 };
 
-/// Whether a query sees one of a head's keys.
+/// What one query sees of its head's keys, whose positions rise.
 template <class C>
-ATTN_HD ATTN_DETAIL_INLINE bool sees_key(const C& call, Site query, std::int32_t index) {
-  query.k_index = index;
-  query.k_pos = call.source.position({query.batch, query.kv_head}, index);
-  return call.mask(query);
-}
+struct Sight {
+  const C& call;
+  Site query;
+  bool trusts_classify;
+
+  ATTN_HD Head head() const { return {query.batch, query.kv_head}; }
+
+  ATTN_HD ATTN_DETAIL_INLINE bool sees(std::int32_t key) const {
+    Site site = query;
+    site.k_index = key;
+    site.k_pos = call.source.position(head(), key);
+    return call.mask(site);
+  }
+
+  ATTN_HD ATTN_DETAIL_INLINE Coverage of(Range keys) const {
+    if (keys.max < keys.min) return Coverage::Empty;
+    if (!trusts_classify) return Coverage::Partial;
+    const Range positions{call.source.position(head(), keys.min), call.source.position(head(), keys.max)};
+    return classify(call.mask, bounds_of(query, positions, keys));
+  }
+};
 
 template <class C, class Scorer, class R = Real<typename C::Value>>
 struct PickRegions {
@@ -55,31 +71,32 @@ struct PickRegions {
   Picks<R, typename C::Space> picks;
 
   ATTN_HD void operator()(std::int64_t row) const {
-    const Site query = slab.query(call, row);
+    const Sight<C> sight{call, slab.query(call, row), trusts_classify};
     R* const scores = all_scores.at(row);
-    scorer.score(query, row, scores);
-    bool is_spoiled = miscounted(call.source, {query.batch, query.kv_head});
+    bool is_spoiled = miscounted(call.source, sight.head());
     std::int32_t end = 0;  // of the candidates
-    for (std::int32_t region = 0; region < keys.regions(); ++region) {
-      scores[region] = as_seen(query, region, scores[region]);
-      is_spoiled |= std::isnan(scores[region]);
-      if (scores[region] != -kInfinity<R>) end = region + 1;
+    for (std::int32_t first = 0; first < keys.regions();) {
+      const std::int32_t last = first + smaller(kScoreRun, keys.regions() - first) - 1;
+      const Coverage seen =
+          sight.of({keys.keys_of(sight.head(), first).min, keys.keys_of(sight.head(), last).max});
+      if (seen != Coverage::Empty) scorer.score(sight.query, row, first, scores + first);
+      for (; first <= last; ++first) {
+        scores[first] = seen == Coverage::Empty ? -kInfinity<R> : as_seen(sight, seen, first, scores[first]);
+        is_spoiled |= std::isnan(scores[first]);
+        if (scores[first] != -kInfinity<R>) end = first + 1;
+      }
     }
     picks.counts[row] = is_spoiled ? picks.kSpoiled : list_best(row, scores, end);
   }
 
-  /// Minus infinity if the query sees none of its keys.
-  ATTN_HD ATTN_DETAIL_INLINE R as_seen(Site query, std::int32_t region, R score) const {
-    const Head head{query.batch, query.kv_head};
-    const Range held = keys.keys_of(head, region);
-    if (held.max < held.min) return -kInfinity<R>;
-    if (trusts_classify) {
-      const Range positions{call.source.position(head, held.min), call.source.position(head, held.max)};
-      const Coverage seen = classify(call.mask, bounds_of(query, positions, held));
-      if (seen != Coverage::Partial) return seen == Coverage::Full ? score : -kInfinity<R>;
-    }
-    for (std::int32_t key = held.min; key <= held.max; ++key) {
-      if (sees_key(call, query, key)) return scorer.rescore(query, {key, held.max}, score);
+  /// Minus infinity if the query sees none of the region's keys. `around` is what it sees of the run.
+  ATTN_HD ATTN_DETAIL_INLINE R as_seen(const Sight<C>& sight, Coverage around, std::int32_t region,
+                                       R score) const {
+    const Range held = keys.keys_of(sight.head(), region);
+    const Coverage seen = around == Coverage::Full && held.min <= held.max ? around : sight.of(held);
+    if (seen == Coverage::Full) return score;
+    for (std::int32_t key = held.min; seen == Coverage::Partial && key <= held.max; ++key) {
+      if (sight.sees(key)) return scorer.rescore(sight, {key, held.max}, score);
     }
     return -kInfinity<R>;
   }
