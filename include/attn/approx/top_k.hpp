@@ -94,7 +94,7 @@ namespace approx {
 ///
 /// Paper: Gupta et al., "Memory-efficient Transformers via Top-k Attention", 2021, arXiv:2106.06899.
 ///
-/// Pitfall: it still computes every logit, so it saves time only with a `coarse` pass.
+/// Pitfall: without a `coarse` pass it still computes every logit, and saves little time or none.
 struct TopK {
   std::int64_t keep = 256;
 

@@ -109,7 +109,7 @@ struct MeanKeyScorer {
     const Site query = sight.query;
     DotSum<T> dots{queries.at(query.batch, query.head, query.q_index), queries.stride(3), queries.extent(3)};
     std::int32_t seen = 0;
-    for (Range run{0, held.min - 1}; run.max < held.max;) {
+    for (Range run{0, held.min - 1}; run.max != held.max;) {
       run = {run.max + 1, smaller((run.max + 1) | (kSummedKeys - 1), held.max)};
       const Coverage coverage = sight.of(run);
       if (coverage == Coverage::Full && run.max - run.min + 1 == kSummedKeys) {

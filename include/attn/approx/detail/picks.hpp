@@ -53,7 +53,7 @@ struct Sight {
   }
 
   ATTN_HD ATTN_DETAIL_INLINE Coverage of(Range keys) const {
-    if (keys.max < keys.min) return Coverage::Empty;
+    if (keys.min > keys.max) return Coverage::Empty;
     if (!trusts_classify) return Coverage::Partial;
     const Range positions{call.source.position(head(), keys.min), call.source.position(head(), keys.max)};
     return classify(call.mask, bounds_of(query, positions, keys));
