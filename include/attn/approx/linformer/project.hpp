@@ -51,13 +51,13 @@ Tensor<typename C::Value, Space> project(const B& backend, const C& call, View<c
   auto sums = zeros<R>(backend, {channels, mixing.extent(0)});
   auto added = unfilled<R>(backend, sums.shape());
   // The product reads down the columns. Rows a power of two apart would crowd a few sets of a cache.
- auto slab = unfilled<R>(backend, {smaller(kSlabTokens, p.keys), (ceil_div(channels, 16) | 1) * 16});
+  auto slab = unfilled<R>(backend, {smaller(kSlabTokens, p.keys), (ceil_div(channels, 16) | 1) * 16});
   for (std::int64_t first = 0; first < p.keys; first += kSlabTokens) {
     const std::int64_t tokens = smaller(kSlabTokens, p.keys - first);
     for_each_row(backend, p.batch * p.kv_heads * tokens, width,
                  GatherSlab<Keys, C, R>{call, first, tokens, width, slab.view()});
-    backend.matmul(read_only(slab).slice(0, 0, tokens).slice(1, 0, channels).transposed(0, 1), mixing.slice(1, first, tokens),
-                   added.view());
+    backend.matmul(read_only(slab).slice(0, 0, tokens).slice(1, 0, channels).transposed(0, 1),
+                   mixing.slice(1, first, tokens), added.view());
     backend.for_each(sums.size(), 1, AddElement<R>{sums.data(), added.data()});
   }
   return cast<typename C::Value>(
