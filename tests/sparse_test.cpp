@@ -14,7 +14,7 @@ namespace sparse_test {
 namespace approx = attn::approx;
 using sparse::Inputs;
 
-const attn::Cpu kCpu{};
+const attn::Cpu cpu{};
 
 template <class Method>
 double on_worked_example(const Method& method, bool is_causal = false, std::int64_t q_start = 3) {
@@ -60,10 +60,10 @@ TEST_CASE("the sparse methods follow their definitions under every kind of polic
         {.mask = MaskKind::Window, .queries = 1, .dim = 64, .value_dim = 64, .sink = -3}}) {
     CAPTURE(setup.queries);
     const Inputs in(setup);
-    check_all(kCpu, in);
+    check_all(cpu, in);
     if (setup.queries > 20) continue;
     check_all(attn::Reference{}, in);
-    sparse::check_additive(kCpu, in);
+    sparse::check_additive(cpu, in);
     sparse::check_additive(attn::Reference{}, in);
   }
 }
@@ -72,21 +72,20 @@ TEST_CASE("regions may be many, and buckets may fill several groups") {
   const Inputs in({.queries = 200, .keys = 260, .dim = 16, .value_dim = 4});
   for (const std::int32_t width : {3, 130}) {
     const std::int64_t keep = width == 3 ? 5 : 2;
-    in.check(in.attend(kCpu, approx::Hierarchical{.keep = keep, .region = width}),
-             [&](const plain::Row& row) {
-               return plain::hierarchical(row, static_cast<std::size_t>(keep), width);
-             });
+    in.check(in.attend(cpu, approx::Hierarchical{.keep = keep, .region = width}), [&](const plain::Row& row) {
+      return plain::hierarchical(row, static_cast<std::size_t>(keep), width);
+    });
   }
 }
 
 TEST_CASE("keeping every key, or having one region, is exact attention") {
   const Inputs in({.queries = 40, .sink = 1});
   const auto exact = [](const plain::Row& row) { return plain::Answer{row.weights}; };
-  in.check(in.attend(kCpu, approx::TopK{.keep = 230}), exact);
-  in.check(in.attend(kCpu, approx::TopK{.keep = INT64_MAX, .coarse = {{.keep = INT64_MAX, .region = 7}}}),
+  in.check(in.attend(cpu, approx::TopK{.keep = 230}), exact);
+  in.check(in.attend(cpu, approx::TopK{.keep = INT64_MAX, .coarse = {{.keep = INT64_MAX, .region = 7}}}),
            exact);
-  in.check(in.attend(kCpu, approx::Hierarchical{.keep = 1, .region = INT32_MAX}), exact);
-  in.check(in.attend(kCpu, sparse::Router(40, 1).on(kCpu, 1, 512)), exact);
+  in.check(in.attend(cpu, approx::Hierarchical{.keep = 1, .region = INT32_MAX}), exact);
+  in.check(in.attend(cpu, sparse::Router(40, 1).on(cpu, 1, 512)), exact);
 }
 
 TEST_CASE("the queries of one head may take several slabs") {
@@ -97,7 +96,7 @@ TEST_CASE("the queries of one head may take several slabs") {
   in.k_positions = tensor<std::int32_t>({3}, {0, 23999, 24000});
   const auto exact = attn::attend(attn::Reference{}, in.spec(), in.q, in.k, in.v,
                                   {.q_positions = in.q_positions, .k_positions = in.k_positions});
-  CHECK(max_gap(in.attend(kCpu, approx::Hierarchical{.keep = 3, .region = 1}), exact.out) < 1e-5);
+  CHECK(max_gap(in.attend(cpu, approx::Hierarchical{.keep = 3, .region = 1}), exact.out) < 1e-5);
 }
 
 TEST_CASE("ties go to the earlier key and the earlier region") {
@@ -119,7 +118,7 @@ void for_each_method(const Use& use) {
   use(approx::TopK{.keep = 9});
   use(approx::TopK{.keep = 9, .coarse = {{.keep = 2, .region = 16}}});
   use(approx::Hierarchical{.keep = 2, .region = 16});
-  use(sparse::Router(40).on(kCpu, 2, 16));
+  use(sparse::Router(40).on(cpu, 2, 16));
   use(approx::Hard{});
   use(approx::Hard{.sample_stream = 1});
 }
@@ -142,7 +141,7 @@ TEST_CASE("a query that is NaN spoils its own row alone") {
   Inputs in({.queries = 3, .keys = 70});
   in.q(1, 2, 1, 30) = kNan;
   for_each_method([&](const auto& method) {
-    const auto out = in.attend(kCpu, method);
+    const auto out = in.attend(cpu, method);
     CHECK(std::isnan(out(1, 2, 1, 0)));
     CHECK(std::count_if(out.begin(), out.end(), [](float x) { return std::isnan(x); }) == out.extent(3));
   });
@@ -152,8 +151,8 @@ TEST_CASE("no keys give zeros, and no queries nothing") {
   const Inputs no_keys({.queries = 2, .keys = 0});
   const Inputs no_queries({.queries = 0, .keys = 5});
   for_each_method([&](const auto& method) {
-    CHECK(max_gap(no_keys.attend(kCpu, method), filled({2, 4, 2, 33}, 0)) == 0);
-    CHECK(no_queries.attend(kCpu, method).shape() == attn::Shape{2, 4, 0, 33});
+    CHECK(max_gap(no_keys.attend(cpu, method), filled({2, 4, 2, 33}, 0)) == 0);
+    CHECK(no_queries.attend(cpu, method).shape() == attn::Shape{2, 4, 0, 33});
   });
 }
 
@@ -178,13 +177,13 @@ TEST_CASE("a cache of 16-bit pages gives what its tensors do") {
 TEST_CASE("the sparse methods name a bad argument") {
   Inputs in({.queries = 2, .keys = 70});
   const auto refuses = [&](const auto& method, std::initializer_list<std::string_view> parts) {
-    check_error_line<attn::Error>([&] { return in.attend(kCpu, method); }, parts);
+    check_error_line<attn::Error>([&] { return in.attend(cpu, method); }, parts);
   };
   refuses(approx::TopK{.keep = 0}, {"approx::TopK", "keep is 0"});
   refuses(approx::TopK{.coarse = {{.region = -1}}}, {"TopK::coarse", "region is -1"});
   refuses(approx::Hierarchical{.keep = 0}, {"approx::Hierarchical", "keep is 0"});
-  refuses(sparse::Router(40, 3).on(kCpu, 2, 16), {"8 regions of 16", "at most the 3"});
-  refuses(sparse::Router(39).on(kCpu, 2, 16), {"hidden.weight is [7, 39]", "[7, 40]"});
+  refuses(sparse::Router(40, 3).on(cpu, 2, 16), {"8 regions of 16", "at most the 3"});
+  refuses(sparse::Router(39).on(cpu, 2, 16), {"hidden.weight is [7, 39]", "[7, 40]"});
   refuses(approx::Additive<>{}, {"approx::Additive", "query.weight"});
   refuses(approx::CrossModal{attn::mask::Documents::from_lengths({200}), 1.5}, {"gate is 1.5"});
   refuses(approx::CrossModal{attn::mask::Documents::from_lengths({50, 50})}, {"covers 100 positions"});
