@@ -12,6 +12,7 @@
 #include "attn/approx/performer.hpp"
 #include "attn/approx/retention.hpp"
 #include "harness/results.hpp"
+#include "last_rows.hpp"
 #include "variant.hpp"
 
 namespace bench::linear_bench {
@@ -69,20 +70,10 @@ Tensor<float> run(const B& backend, const Variant& variant, const Inputs& in, Vi
 /// Holds each head's last row to the reference's. At the tenfold length the reference would need several GB,
 /// so one thread's answer to that query alone stands in.
 void check(const Variant& variant, const Size& size, const Inputs& in) {
-  constexpr double kAllowed = 2e-5;
   const auto last = in.q.view().slice(2, size.queries - 1, 1);
   const auto expected = size.keys > kLong.keys ? run(attn::Cpu{.threads = 1}, variant, in, last)
                                                : run(attn::Reference{}, variant, in, last);
-  double error = 0;
-  double norm = 0;
-  for (std::int64_t i = 0; i < expected.size(); ++i) {
-    error +=
-        std::pow(in.out(0, i / size.value_dim, size.queries - 1, i % size.value_dim) - expected.data()[i], 2);
-    norm += std::pow(expected.data()[i], 2);
-  }
-  if (error <= kAllowed * kAllowed * norm) return;
-  attn::detail::fail<attn::Error>("the last rows are off by ", std::sqrt(error / norm),
-                                  " of their norm; expected at most ", kAllowed);
+  check_last_rows(in.out, expected);
 }
 
 /// The products of the recurrent form, which has the fewest. Every token moves once.

@@ -12,9 +12,7 @@
 #include "attn/core/transfer.hpp"
 #include "attn/position/sinusoidal.hpp"
 
-namespace attn {
-
-namespace position {
+namespace attn::position {
 
 /// A position encoding that depends on the token's content too: a small network reads the position's waves
 /// and the embedding. Use it with `attn::add_positions`. The definition is this library's own, and unrelated
@@ -77,5 +75,4 @@ class Cape {
   attn::Linear<T, Space> output_;
 };
 
-}  // namespace position
-}  // namespace attn
+}  // namespace attn::position
