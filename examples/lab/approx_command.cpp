@@ -108,8 +108,8 @@ lab::Plot trial_plot(const Json& rows, const std::string& title, const std::stri
   lab::Plot plot{.title = title,
                  .x_label = "Time for one layer (ms)",
                  .y_label = "Relative error of the output (mean over layers)",
-                 .log_y = true,
-                 .log_x = true};
+                 .log_x = true,
+                 .y_reach = {0, 1}};
   std::vector<lab::Series> exact;
   for (const Json& row : rows) {
     const std::string mask = row["mask"];

@@ -140,6 +140,9 @@ class PageTest(unittest.TestCase):
         self.open("--context", "20", model=model)
         self.assertEqual(self.hover_cell(12, 3, 20)[0], "Hidden by the mask")
         self.assertIn("%", self.hover_cell(12, 4, 20)[0])
+        pixels = self.browser.each("#map", "getContext('2d').getImageData(0, 12, 20, 1).data.join()")[0]
+        row = [tuple(pixels.split(",")[at : at + 4]) for at in range(0, 80, 4)]
+        self.assertEqual([key for key, colour in enumerate(row) if colour != row[19]], list(range(4, 13)))
         self.browser.hover(".bucket:last-child")
         self.assertEqual(self.tooltip(), ["0.0%", "16–19 tokens back"])
 

@@ -14,11 +14,15 @@ function weightText(weight) {
 function paint(canvas, layer, weights) {
   canvas.width = canvas.height = cells;
   const image = new ImageData(cells, cells);
-  image.data.fill(255);
+  const pixels = new Uint32Array(image.data.buffer);
+  const pixelOf = (colour) => new Uint32Array(Uint8Array.of(...colour, 255).buffer)[0];
+  pixels.fill(pixelOf(HIDDEN));
+  const known = new Map();  // there are at most 256 weights
   for (let query = 0; query < cells; ++query) {
-    for (let key = 0; key < cells; ++key) {
-      const colour = isAllowed(layer, query, key) ? shade(level(weights(query, key))) : HIDDEN;
-      image.data.set(colour, 4 * (query * cells + key));
+    for (let key = query; key >= 0 && isAllowed(layer, query, key); --key) {
+      const weight = weights(query, key);
+      if (!known.has(weight)) known.set(weight, pixelOf(shade(level(weight))));
+      pixels[query * cells + key] = known.get(weight);
     }
   }
   canvas.getContext("2d").putImageData(image, 0, 0);
@@ -33,7 +37,7 @@ function paintThumbnails(layer) {
 
 /** Labels as many cells as there is room for. */
 function drawAxes() {
-  const step = Math.ceil((13 * cells) / Math.max(1, byId("map").clientWidth));
+  const step = Math.ceil((11 * cells) / Math.max(1, byId("map").clientWidth));
   for (const [axis, side] of [[byId("query-axis"), "top"], [byId("key-axis"), "left"]]) {
     axis.replaceChildren();
     for (let cell = 0; cell < cells; cell += step) {

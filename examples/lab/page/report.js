@@ -44,11 +44,11 @@ function isAllowed(layer, query, key) {
   return key <= query && firstToken(query) - lastToken(key) < (report.layers[layer].window ?? Infinity);
 }
 
+const WEIGHTS = Array.from({ length: 256 }, (_, code) =>
+  code === 0 ? 0 : report.page.least_weight ** ((255 - code) / 254));
+
 /** Gives a function from a cell of queries and one of keys to its weight, or to 0 below the least. */
 function weightsOf(layer, head) {
   const codes = fromBase64(report.page.maps[rowIndex(layer, head)]);
-  return (query, key) => {
-    const code = codes[(query * (query + 1)) / 2 + key];
-    return code === 0 ? 0 : report.page.least_weight ** ((255 - code) / 254);
-  };
+  return (query, key) => WEIGHTS[codes[(query * (query + 1)) / 2 + key]];
 }
