@@ -30,7 +30,7 @@ inline void add_approx_command(CLI::App& app, CommonFlags& common) {
   command.parse_complete_callback(
       [&command, &flags] { refuse_flags_of_other_methods(command, flags.methods); });
   add_layer_flags(command, flags, ApproxFlags::kContext,
-                  std::to_string(ApproxFlags::kLayers) + ", evenly spread");
+                  std::to_string(ApproxFlags::kLayers) + " of them, evenly spread");
   add_list_option(command, "--methods", flags.methods, "What runs beside exact attention")
       ->transform(one_of(ApproxFlags::all_methods()));
   add_list_option(command, "--top-k", flags.top_k, "Keys that topk keeps")->transform(at_least(1));
