@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "analysis/compare_cases.hpp"
 #include "analysis/measure_cases.hpp"
 #include "attn/attn.hpp"
 
@@ -28,7 +29,7 @@ TEST_CASE_TEMPLATE("a NaN query spoils only the measures that it is part of, and
 
 TEST_CASE("measures have the same bits at any thread count") {
   const auto x = noise({1, 1, 300, 8}, 1);
-  const attn::analysis::Request all{
+  const attn::analysis::Request<> all{
       .distances = attn::analysis::doubling_distances(300), .heat_map = HeatMap{7, 7}, .top_k = 5};
   const auto one = measure(Cpu{.threads = 1}, masked(MaskKind::Window, 150), x, x, all);
   const auto five = measure(Cpu{.threads = 5}, masked(MaskKind::Window, 150), x, x, all);
@@ -58,6 +59,42 @@ TEST_CASE("measure names what is wrong with a request") {
         return measure(Cpu{}, masked(MaskKind::None), x.q, x.k, Tensor<float>({1, 1, 2}));
       },
       {"lse is [1, 1, 2]; expected [1, 1, 1]"});
+}
+
+TEST_CASE("comparisons and ablation have the values worked out by hand") {
+  check_worked_comparisons(Reference{});
+}
+
+TEST_CASE_TEMPLATE("comparisons and ablation equal their definitions", B, Reference, Cpu) {
+  check_two_patterns(B{});
+  check_ablation(B{});
+}
+
+TEST_CASE("compare and ablation name what is wrong with their arguments") {
+  const Worked x(Cpu{});
+  const auto spec = masked(MaskKind::None);
+  const auto own = pattern(spec, x.q, x.k);
+  check_error_line<attn::ShapeError>(
+      [&] { return compare(Reference{}, own, pattern(spec, x.q, x.k.view().slice(2, 0, 3))); },
+      {"[batch, queries, keys] is [1, 1, 3]; expected [1, 1, 4]"});
+  check_error_line<attn::ShapeError>(
+      [&] {
+        return compare(Reference{}, own, own, {0, 0});
+      },
+      {"other_heads names 2"});
+  check_error_line<attn::ArgumentError>([&] { return compare(Reference{}, own, own, {1}); },
+                                        {"other_heads holds 1"});
+  check_error_line<attn::ShapeError>([&] { return compare(Reference{}, own, Target{x.k.view()}); },
+                                     {"the table is [1, 1, 4, 2]"});
+  check_error_line<attn::ArgumentError>(
+      [&] {
+        return ablation(Cpu{}, spec, x.q, x.k, x.v, {1, 2, 1});
+      },
+      {"positions holds 1 twice"});
+  check_error_line<attn::ArgumentError>([&] { return ablation(Cpu{}, spec, x.q, x.k, x.v, {-1}); },
+                                        {"positions holds -1"});
+  const auto negative = tensor({4}, {0.5, -0.5, 0, 1});
+  CHECK(std::isnan(compare(Reference{}, own, Target{negative.view()}).kl_divergence(0, 0, 0)));
 }
 
 TEST_CASE("a matrix of weights that memory cannot hold is refused with its size") {

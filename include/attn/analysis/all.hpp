@@ -1,3 +1,5 @@
 #pragma once
 
+#include "attn/analysis/ablation.hpp"
+#include "attn/analysis/compare.hpp"
 #include "attn/analysis/measure.hpp"

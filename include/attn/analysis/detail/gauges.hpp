@@ -19,9 +19,10 @@ struct Gauges {
   /// A query's memory. The heap of `PartWeight` follows it.
   struct State {
     std::int64_t row = 0;
-    std::int64_t first_entry = 0;  ///< of its KV head, in tables of keys
-    R shift = 0;                   ///< the lse, or while that is sought the largest logit
-    double sum = 0;                ///< the entropy, or while the lse is sought the denominator
+    std::int64_t first_entry = 0;     ///< of its KV head, in tables of keys
+    Denominator<R> denominator = {};  ///< only while the lse is sought
+    R lse = 0;
+    double entropy = 0;
     std::int32_t bucket = 0;
     OpenColumn open = {};
     Parted parted = {};
@@ -49,7 +50,7 @@ struct Gauges {
     State state;
     state.row = (query.batch * problem.heads + query.head) * problem.queries + query.q_index;
     state.first_entry = kv_head_of(query) * positions.extent(2);
-    state.shift = sought_lse != nullptr ? kLowest<R> : *lse.at(query.batch, query.head, query.q_index);
+    if (sought_lse == nullptr) state.lse = *lse.at(query.batch, query.head, query.q_index);
     *reinterpret_cast<State*>(memory) = state;
     for (std::int64_t i = 0; i < kept.top_k; ++i) heap(memory)[i] = 0;
   }
@@ -60,7 +61,7 @@ struct Gauges {
     for (std::int32_t done = 0; done < count; done += run.keys) {
       run.load(first_key + done, logits + done, count - done);
       if (sought_lse != nullptr) {
-        seek_lse(*reinterpret_cast<State*>(memory), run);
+        reinterpret_cast<State*>(memory)->denominator.add(run);
       } else {
         show(memory, query.q_pos, run);
       }
@@ -70,39 +71,32 @@ struct Gauges {
   ATTN_HD void finish(std::byte* memory, Site query) const {
     const State& state = *reinterpret_cast<State*>(memory);
     if (sought_lse != nullptr) {
-      sought_lse[state.row] = static_cast<R>(sinks.join(query.head, state.shift + std::log(state.sum)).lse);
+      const double of_keys = state.denominator.peak + std::log(state.denominator.total);
+      sought_lse[state.row] = static_cast<R>(sinks.join(query.head, of_keys).lse);
       return;
     }
     // Rounding may leave a lone key's weight just above 1.
-    const double found = state.sum < 0 ? 0 : state.sum;
-    const bool is_sound = found >= 0 && state.shift < kInfinity<R> && key_counts[kv_head_of(query)] >= 0;
+    const double found = state.entropy < 0 ? 0 : state.entropy;
+    const bool is_sound = found >= 0 && state.lse < kInfinity<R> && key_counts[kv_head_of(query)] >= 0;
     const R spoiled = is_sound ? 0 : kNotANumber;
     entropy[state.row] = static_cast<R>(found) + spoiled;
     heat.close(state.row, state.open);
     if (kept.retained_mass != nullptr)
-      kept.finish(state.row, query.head, state.shift, spoiled, heap(memory), state.parted);
+      kept.finish(state.row, query.head, state.lse, spoiled, heap(memory), state.parted);
   }
 
   ATTN_HD std::int64_t kv_head_of(Site query) const { return query.batch * problem.kv_heads + query.kv_head; }
   ATTN_HD static R* heap(std::byte* memory) { return reinterpret_cast<R*>(memory + sizeof(State)); }
-
-  ATTN_HD ATTN_DETAIL_INLINE static void seek_lse(State& state, Run<R, Space>& run) {
-    const R peak = run.largest(state.shift, [&](std::int32_t i) { return run.logits[i]; });
-    if (peak > state.shift) state.sum *= std::exp(double{state.shift} - peak);
-    state.shift = peak;
-    run.weigh(peak);
-    state.sum += run.sum([&](std::int32_t i) { return run.weights[i]; });
-  }
 
   ATTN_HD ATTN_DETAIL_INLINE void show(std::byte* memory, std::int32_t q_pos, Run<R, Space>& run) const {
     State& state = *reinterpret_cast<State*>(memory);
     const std::int32_t allowed =
         run.sum([&](std::int32_t i) { return static_cast<std::int32_t>(run.allows(i)); });
     if (allowed == 0) return;
-    const R shift = state.shift;
+    const R shift = state.lse;
     run.weigh(shift);
     const R total = run.sum([&](std::int32_t i) { return run.weights[i]; });
-    state.sum += run.sum([&](std::int32_t i) {
+    state.entropy += run.sum([&](std::int32_t i) {
       return math::select(run.weights[i] == 0, R{}, run.weights[i] * (shift - run.logits[i]));
     });
 

@@ -40,19 +40,21 @@ struct PartWeight {
     } else if (run.largest(R{}, [&](std::int32_t i) { return run.weights[i]; }) <= heap[0]) {
       parted.dropped += total;
     } else {
-      double dropped = 0;
+      const R floor = heap[0];
+      parted.dropped +=
+          run.sum([&](std::int32_t i) { return math::select(run.weights[i] <= floor, run.weights[i], R{}); });
       for (std::int32_t i = 0; i < run.keys; ++i) {
-        dropped += smaller(run.weights[i], heap[0]);
+        if (run.weights[i] <= floor) continue;
+        parted.dropped += smaller(run.weights[i], heap[0]);
         if (run.weights[i] > heap[0]) replace_root(heap, run.weights[i]);
       }
-      parted.dropped += dropped;
     }
   }
 
   ATTN_HD void replace_root(R* heap, R weight) const {
     std::int64_t at = 0;
     for (std::int64_t child = 1; child < top_k; child = 2 * at + 1) {
-      if (child + 1 < top_k && heap[child + 1] < heap[child]) ++child;
+      child += static_cast<std::int64_t>(heap[smaller(child + 1, top_k - 1)] < heap[child]);
       if (heap[child] >= weight) break;
       heap[at] = heap[child];
       at = child;

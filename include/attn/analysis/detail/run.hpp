@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <cstdint>
 
@@ -26,14 +27,25 @@ struct Run {
   ATTN_HD ATTN_DETAIL_INLINE void load(std::int32_t first_key, const R* from, std::int32_t count) {
     first = first_key;
     keys = count < kMostKeys ? count : kMostKeys;
-    std::int32_t at = 0;
-    for (; at + kGroup <= keys; at += kGroup) {
-      ATTN_DETAIL_INDEPENDENT
-      for (int i = 0; i < kGroup; ++i) logits[at + i] = from[at + i];
+    if (keys % kGroup != 0) {
+      for (int i = 0; i < kGroup; ++i) logits[keys - keys % kGroup + i] = -kInfinity<R>;
     }
-    if (at == keys) return;
-    for (int i = 0; i < kGroup; ++i) logits[at + i] = -kInfinity<R>;
-    for (; at < keys; ++at) logits[at] = from[at];
+    copy(from, keys, logits);
+  }
+
+  ATTN_HD ATTN_DETAIL_INLINE static void copy(const R* from, std::int32_t count, R* to) {
+    std::int32_t at = 0;
+    for (; at + kGroup <= count; at += kGroup) {
+      ATTN_DETAIL_INDEPENDENT
+      for (int i = 0; i < kGroup; ++i) to[at + i] = from[at + i];
+    }
+    for (; at < count; ++at) to[at] = from[at];
+  }
+
+  ATTN_HD ATTN_DETAIL_INLINE void lower(R by) {
+    for (std::int32_t at = 0; at < keys; at += kGroup) {
+      for (int i = 0; i < kGroup; ++i) logits[at + i] -= by;
+    }
   }
 
   ATTN_HD ATTN_DETAIL_INLINE void weigh(R lse) {
@@ -75,6 +87,22 @@ struct Run {
       for (int i = 0; i < Half; ++i) lanes[i] = join(lanes[i], lanes[i + Half]);
       return halve<Half / 2>(lanes, join);
     }
+  }
+};
+
+/// A softmax's denominator so far, in units of e^peak.
+template <class R>
+struct Denominator {
+  R peak = kLowest<R>;
+  double total = 0;
+
+  template <class Space>
+  ATTN_HD ATTN_DETAIL_INLINE void add(Run<R, Space>& run) {
+    const R higher = run.largest(peak, [&](std::int32_t i) { return run.logits[i]; });
+    if (higher > peak) total *= std::exp(double{peak} - higher);
+    peak = higher;
+    run.weigh(peak);
+    total += run.sum([&](std::int32_t i) { return run.weights[i]; });
   }
 };
 
