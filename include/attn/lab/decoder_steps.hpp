@@ -1,81 +1,27 @@
 #pragma once
 
 #include <cmath>
-#include <concepts>
 #include <cstdint>
 
 #include "attn/core/linear.hpp"
 #include "attn/core/math.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/lab/decoder_weights.hpp"
+#include "attn/layer/elementwise.hpp"
+#include "attn/layer/feed_forward.hpp"
 #include "attn/layer/rms_norm.hpp"
 
 // The parts of a decoder block other than attention.
 
 namespace attn::lab::detail {
 
-/// Elements that one call updates: on the host a fixed number, which -O2 vectorises.
-template <class Space>
-inline constexpr std::int64_t kRun = std::same_as<Space, Host> ? 64 : 1;
-
-template <class Update, std::int64_t Run>
-struct UpdateRun {
-  float* to;
-  const float* from;
-  std::int64_t count;
-
-  ATTN_HD void operator()(std::int64_t run) const {
-    const std::int64_t first = run * Run;
-    if constexpr (Run == 1) {
-      to[first] = Update{}(to[first], from[first]);
-    } else if (first + Run <= count) {
-      whole(to + first, from + first);
-    } else {
-      // The last few go through the same instructions, or an element's bits could depend on its place.
-      float padded_to[Run] = {};
-      float padded_from[Run] = {};
-      for (std::int64_t i = first; i < count; ++i) {
-        padded_to[i - first] = to[i];
-        padded_from[i - first] = from[i];
-      }
-      whole(padded_to, padded_from);
-      for (std::int64_t i = first; i < count; ++i) to[i] = padded_to[i - first];
-    }
-  }
-
-  [[gnu::noinline]] ATTN_HD static void whole(float* changed, const float* other) {
-    ATTN_DETAIL_INDEPENDENT
-    for (std::int64_t i = 0; i < Run; ++i) changed[i] = Update{}(changed[i], other[i]);
-  }
-};
-
-/// Sets `to[i] = Update{}(to[i], from[i])` for each element of `from`, which is `to` or lies apart from it.
-template <class Update, class B, class Space>
-void update(const B& backend, float* to, const Tensor<float, Space>& from) {
-  backend.for_each(attn::detail::ceil_div(from.size(), kRun<Space>), kRun<Space>,
-                   UpdateRun<Update, kRun<Space>>{to, from.data(), from.size()});
-}
-
-/// Tokens that go through an MLP, or become logits, at once. Both are much wider than the hidden states.
-inline constexpr std::int64_t kChunkTokens = 512;
-
-/// Calls `visit(first, count)` for consecutive chunks of this many tokens.
-template <class Visit>
-void for_each_chunk(std::int64_t tokens, const Visit& visit) {
-  for (std::int64_t first = 0; first < tokens; first += kChunkTokens) {
-    visit(first, attn::detail::smaller(kChunkTokens, tokens - first));
-  }
-}
-
-struct Plus {
-  ATTN_HD ATTN_DETAIL_INLINE float operator()(float a, float b) const { return a + b; }
-};
+using attn::detail::for_each_chunk;
 
 /// Adds to the tokens of `sum` from `first` on. `sum` is [1, tokens, width].
 template <class B, class Space>
 void add_into(const B& backend, Tensor<float, Space>& sum, const Tensor<float, Space>& added,
               std::int64_t first = 0) {
-  update<Plus>(backend, sum.data() + first * sum.extent(2), added);
+  attn::detail::update_each<attn::detail::AddResidual>(backend, sum.data() + first * sum.extent(2), added);
 }
 
 template <class W>
@@ -152,7 +98,7 @@ struct Activate {
 
   ATTN_HD ATTN_DETAIL_INLINE static float of(float y) {
     if constexpr (Kind == Activation::Silu) {
-      return y / (1 + math::exp(-y));
+      return attn::detail::silu(y);
     } else if constexpr (Kind == Activation::Gelu) {
       return 0.5F * y * (1 + std::erf(y * 0.70710678F));
     } else if constexpr (Kind == Activation::GeluTanh) {
@@ -168,13 +114,13 @@ void activate(const B& backend, Tensor<float, Space>& x, const Tensor<float, Spa
               Activation activation) {
   switch (activation) {
     case Activation::Silu:
-      return update<Activate<Activation::Silu, IsGate>>(backend, x.data(), gated);
+      return attn::detail::update_each<Activate<Activation::Silu, IsGate>>(backend, x.data(), gated);
     case Activation::Gelu:
-      return update<Activate<Activation::Gelu, IsGate>>(backend, x.data(), gated);
+      return attn::detail::update_each<Activate<Activation::Gelu, IsGate>>(backend, x.data(), gated);
     case Activation::GeluTanh:
-      return update<Activate<Activation::GeluTanh, IsGate>>(backend, x.data(), gated);
+      return attn::detail::update_each<Activate<Activation::GeluTanh, IsGate>>(backend, x.data(), gated);
     case Activation::Relu:
-      return update<Activate<Activation::Relu, IsGate>>(backend, x.data(), gated);
+      return attn::detail::update_each<Activate<Activation::Relu, IsGate>>(backend, x.data(), gated);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "attn/lab/checkpoint.hpp"
 #include "attn/lab/model_config.hpp"
 #include "attn/layer/attention.hpp"
+#include "attn/layer/feed_forward.hpp"
 
 namespace attn::lab::detail {
 
@@ -20,12 +21,9 @@ struct Norm {
   Tensor<float, Space> bias = {};  ///< given for a layer norm, absent for an RMS norm
 };
 
+/// GPT-2's has no gate.
 template <class Space>
-struct Mlp {
-  Linear<float, Space> gate = {};  ///< absent in GPT-2
-  Linear<float, Space> up = {};
-  Linear<float, Space> down = {};
-};
+using Mlp = FeedForward<float, Space>;
 
 /// Reads a decoder's weights under each family's names and layouts, into a backend's memory. Matrices that
 /// are stored in 16 bits stay so; gains, biases and learned positions become floats.
