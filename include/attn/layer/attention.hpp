@@ -204,26 +204,14 @@ class Attention {
   }
 
   template <class X>
-  static View<const T, Space> checked_input(const char* name, const X& x, std::int64_t width) {
-    static_assert(std::same_as<typename X::Value, T>,
-                  "attn: x must have the weights' element type; see attn::cast");
-    static_assert(std::same_as<typename X::Space, Space>,
-                  "attn: x is not in the backend's memory; use attn::to");
-    if (x.rank() != 3 || x.extent(2) != width) {
-      detail::fail<ShapeError>("Attention: ", name, " is ", x.shape(), "; expected [batch, tokens, ", width,
-                               "]");
-    }
-    return x;
-  }
-
-  template <class X>
   Tensor<T, Space> queries(const X& x) const {
-    return steps_->queries(backend_, checked_input("x", x, steps_->query_width()));
+    return steps_->queries(backend_,
+                           detail::checked_input<T, Space>("Attention", "x", x, steps_->query_width()));
   }
 
   template <class X>
   Keys keys(const char* name, const X& x) const {
-    return steps_->keys(backend_, checked_input(name, x, steps_->key_width()));
+    return steps_->keys(backend_, detail::checked_input<T, Space>("Attention", name, x, steps_->key_width()));
   }
 
   template <class Cache>

@@ -33,7 +33,7 @@ class GroupedSteps {
     check_linear("Attention", "output", weights_.output, kAnySize, heads.heads() * heads.value_dim());
     check_vector("Attention", "query_norm", weights_.query_norm, heads.dim());
     check_vector("Attention", "key_norm", weights_.key_norm, heads.dim());
-    check_norm_epsilon(weights_.norm_epsilon);
+    check_norm_epsilon("Attention", weights_.norm_epsilon);
   }
 
   const Heads& heads() const { return heads_; }

@@ -125,7 +125,7 @@ class MlaSteps {
     check_vector("Attention", "kv_norm", weights_.kv_norm, heads_.kv_rank());
     check_shape("Attention", "kv_up", weights_.kv_up.shape(), {heads_.heads() * up_dim(), heads_.kv_rank()});
     check_linear("Attention", "output", weights_.output, kAnySize, heads_.heads() * heads_.value_dim());
-    check_norm_epsilon(weights_.norm_epsilon);
+    check_norm_epsilon("Attention", weights_.norm_epsilon);
   }
 
   std::int64_t up_dim() const { return heads_.nope_dim() + heads_.value_dim(); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 
 #include "attn/core/error.hpp"
@@ -14,9 +15,10 @@ namespace attn {
 
 /// The weights of a layer with `Mha`, `Mqa`, `Gqa` or `SharedKv` heads. Heads lie one after another along a
 /// projection's outputs. For cross-attention, `key` and `value` may take another width than `query`.
-template <Element T, class Space = Host>
+template <Element T, class MemorySpace = Host>
 struct Projections {
   using Value = T;
+  using Space = MemorySpace;
 
   Linear<T, Space> query = {};       ///< [heads * dim, width]
   Linear<T, Space> key = {};         ///< [kv_heads * dim, width]
@@ -45,6 +47,23 @@ struct MlaProjections {
 
 namespace detail {
 
+template <class T, class Space>
+bool is_given(const Linear<T, Space>& linear) {
+  return linear.weight.given() || linear.bias.given();
+}
+
+/// A layer's input, which must be [batch, tokens, width].
+template <class T, class Space, class X>
+View<const T, Space> checked_input(const char* owner, const char* name, const X& x, std::int64_t width) {
+  static_assert(std::same_as<typename X::Value, T>,
+                "attn: x must have the weights' element type; see attn::cast");
+  static_assert(std::same_as<typename X::Space, Space>,
+                "attn: x is not in the backend's memory; use attn::to");
+  if (x.rank() != 3 || x.extent(2) != width)
+    fail<ShapeError>(owner, ": ", name, " is ", x.shape(), "; expected [batch, tokens, ", width, "]");
+  return x;
+}
+
 inline void check_within_rope_dim(Pairing pairing, std::int64_t rope_dim) {
   check_pairing("Attention", pairing, kMaxHeadDim);
   if (pairing.dim > rope_dim) {
@@ -53,9 +72,9 @@ inline void check_within_rope_dim(Pairing pairing, std::int64_t rope_dim) {
   }
 }
 
-inline void check_norm_epsilon(double epsilon) {
+inline void check_norm_epsilon(const char* owner, double epsilon) {
   if (!std::isfinite(epsilon) || epsilon < 0) {
-    fail<ArgumentError>("Attention: norm_epsilon is ", epsilon, "; expected a finite number, 0 or more");
+    fail<ArgumentError>(owner, ": norm_epsilon is ", epsilon, "; expected a finite number, 0 or more");
   }
 }
 
