@@ -186,8 +186,8 @@ class Attend {
     Worker worker(call_, blocking_, rotated_, arena);
     const Segments segments = select(worker, block);
     worker.joined().clear(worker.sweep().panels());
-    for (std::int64_t segment = 0; segment < segments.count(); ++segment) {
-      if (!worker.sweep().may_see(segments[segment])) continue;
+    for (std::int64_t segment = worker.sweep().next_seen(segments, 0); segment < segments.count();
+         segment = worker.sweep().next_seen(segments, segment + 1)) {
       const SegmentSums<Layout> sums = worker.sums_in(slot(block, segment));
       if (!splits_) worker.sum_segment(segments[segment], sums);
       worker.joined().join(sums);

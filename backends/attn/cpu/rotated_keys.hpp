@@ -13,13 +13,16 @@ inline namespace ATTN_DETAIL_BUILD {
 
 /// How many floats to set aside for rotating every key once, ahead of the loop. With 0, each tile is rotated
 /// as it is read, to the same bits: that is faster when few blocks read it, and it keeps the copy of long
-/// 16-bit keys from outgrowing the keys themselves.
+/// 16-bit keys from outgrowing the keys themselves. In a very long text, memory is scarcer than the time that
+/// a copy saves.
 template <class Layout, class C>
 std::int64_t rotated_floats(const C& call, const Blocking<Layout>& blocking) {
   constexpr std::int64_t kMostGrowth = 8 << 20;
+  constexpr std::int64_t kMostKeys = 1 << 17;
   constexpr auto kGrowthPerElement = static_cast<std::int64_t>(sizeof(float) - sizeof(typename C::Value));
   const std::int64_t floats = blocking.heads * call.problem.keys * call.problem.dim;
-  const bool pays = call.rotate_keys && !Layout::kStreams && blocking.per_head > 2;
+  const bool pays =
+      call.rotate_keys && !Layout::kStreams && blocking.per_head > 2 && call.problem.keys <= kMostKeys;
   return pays && floats * kGrowthPerElement <= kMostGrowth ? floats : 0;
 }
 

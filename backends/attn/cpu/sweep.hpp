@@ -96,6 +96,29 @@ class Sweep {
     return false;
   }
 
+  /// Cuts the keys into runs of `step`, and counts those at the start that `may_see` rules out. It asks about
+  /// ever more at once, so a window finds its keys in steps that grow as the logarithm of the length.
+  [[gnu::noinline]] std::int64_t hidden_runs(std::int64_t first, std::int64_t last, std::int64_t step) const {
+    std::int64_t hidden = 0;
+    for (std::int64_t leap = 1; first + hidden * step <= last;) {
+      const std::int64_t from = first + hidden * step;
+      if (!may_see({static_cast<std::int32_t>(from),
+                    static_cast<std::int32_t>(std::min(from + leap * step - 1, last))})) {
+        hidden += std::exchange(leap, 2 * leap);
+      } else if (leap > 1) {
+        leap = std::max<std::int64_t>(leap / 4, 1);
+      } else {
+        break;
+      }
+    }
+    return hidden;
+  }
+
+  /// The first segment from `segment` on that `may_see`; their count or more if there is none.
+  std::int64_t next_seen(const Segments& segments, std::int64_t segment) const {
+    return segment + hidden_runs(segment * segments.length, segments.keys - 1, segments.length);
+  }
+
   /// Calls `consume(Logits)` for each tile of `keys` and each panel that sees some of it.
   template <class Consume>
   void run(Range keys, const Consume& consume) {
@@ -104,10 +127,14 @@ class Sweep {
     }
     for (std::int64_t first = keys.min; first <= keys.max; first += Layout::kTileKeys) {
       move_to(first, keys);
+      bool is_seen = false;
       for (int panel = 0; panel < panels_; ++panel) {
         const Logits logits = make_logits(panel, 0);
         if (logits.count > 0) consume(logits);
+        is_seen = is_seen || logits.count > 0;
       }
+      if (!is_seen)
+        first += Layout::kTileKeys * hidden_runs(first + Layout::kTileKeys, keys.max, Layout::kTileKeys);
     }
   }
 
@@ -115,7 +142,9 @@ class Sweep {
   /// Each turn between K and V sets the hardware's prefetcher back, so a span's logits are all made first.
   template <class Consume>
   void run_in_two_passes(Range keys, const Consume& consume) {
-    for (std::int64_t first = keys.min; first <= keys.max; first += kSpanTiles * Layout::kTileKeys) {
+    constexpr std::int64_t kSpan = kSpanTiles * Layout::kTileKeys;
+    for (std::int64_t first = keys.min; first <= keys.max;
+         first += kSpan * (1 + hidden_runs(first + kSpan, keys.max, kSpan))) {
       const std::int64_t tiles =
           std::min<std::int64_t>(kSpanTiles, ceil_div(keys.max + 1 - first, Layout::kTileKeys));
       Logits made[kSpanTiles];

@@ -94,10 +94,10 @@ struct AttendKernel {
     const C& call = inputs.call;
     const auto dim = static_cast<int>(call.problem.dim);
     const auto value_dim = static_cast<int>(call.problem.value_dim);
-    const auto classify = [&](std::int32_t tile) {
+    const auto classify = [&](std::int32_t first, std::int32_t last) {
       const Coverage cover =
-          coverage(call, head(), OwnQueries::get(), {first_key(tile), first_key(tile) + keys_in(tile) - 1});
-      return cover == Coverage::Full && keys_in(tile) < Tiles::kKeys ? Coverage::Partial : cover;
+          coverage(call, head(), OwnQueries::get(), {first_key(first), first_key(last) + keys_in(last) - 1});
+      return cover == Coverage::Full && keys_in(last) < Tiles::kKeys ? Coverage::Partial : cover;
     };
     const auto load_keys = [&](Step step) {
       if (!step.exists()) return;

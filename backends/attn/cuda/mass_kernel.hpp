@@ -54,8 +54,9 @@ struct MassKernel {
   ATTN_DETAIL_DEVICE void sweep(Head head, std::int32_t count, std::int32_t first, Sums& sums) const {
     const C& call = inputs.call;
     const int keys = smaller(int{Tiles::kKeys}, count - first);
-    const auto classify = [&](std::int32_t index) {
-      return coverage(call, head, folding.block(head.kv_head, index), {first, first + keys - 1});
+    const auto classify = [&](std::int32_t first_block, std::int32_t last_block) {
+      return coverage(call, head, folding.around(head.kv_head, first_block, last_block),
+                      {first, first + keys - 1});
     };
     K::load(KeyReader<C>{inputs, head}, first, keys);
     BlockSites::store_keys(call, head, first, keys);

@@ -48,6 +48,14 @@ class Folding {
             smaller(tokens_, queries_ - token)};
   }
 
+  /// Rows that include those of the blocks from `first` to `last`.
+  ATTN_HD QueryBlock around(std::int32_t kv_head, std::int32_t first, std::int32_t last) const {
+    const QueryBlock latest = block(kv_head, first);
+    if (first == last) return latest;
+    const std::int32_t token = block(kv_head, last).first_token;
+    return {kv_head * group_, group_, token, latest.first_token + latest.tokens - token};
+  }
+
  private:
   std::int32_t group_;
   std::int32_t queries_;

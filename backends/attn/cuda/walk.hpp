@@ -4,6 +4,7 @@
 
 #include "attn/core/macros.hpp"
 #include "attn/core/policy.hpp"
+#include "attn/core/shape.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/source.hpp"
 #include "attn/cuda/launch.hpp"
@@ -55,19 +56,34 @@ struct Step {
 };
 
 /// Goes through the tiles that are not empty. Each lane classifies one of the next 32, so that asking costs
-/// next to nothing. Every warp does the same and gets the same answers, so they need not meet.
+/// next to nothing. Every warp does the same and gets the same answers, so they need not meet. While all are
+/// empty, each lane takes ever more tiles at once, so a window's cost does not grow with the text.
 class Walk {
  public:
   ATTN_DETAIL_DEVICE explicit Walk(Span tiles) : base_(tiles.begin - kWarp), end_(tiles.end) {}
 
+  /// `classify(first, last)` is asked about those tiles together.
   template <class Classify>
   ATTN_DETAIL_DEVICE Step next(const Classify& classify) {
-    while (waiting_ == 0) {
-      if (base_ >= end_ - kWarp) return {};
-      base_ += kWarp;
-      const Coverage own = lane() < end_ - base_ ? classify(base_ + lane()) : Coverage::Empty;
-      waiting_ = simt::ballot(own != Coverage::Empty);
-      full_ = simt::ballot(own == Coverage::Full);
+    for (std::int32_t leap = 1; waiting_ == 0;) {
+      const std::int32_t left = end_ - kWarp - base_;
+      if (left <= 0) return {};
+      // Every lane gets a share, since one that reads a table of positions pays for each tile.
+      leap = larger(1, smaller(leap, left / kWarp));
+      const std::int32_t first = base_ + kWarp + lane() * leap;
+      const Coverage own = lane() < left ? classify(first, first + leap - 1) : Coverage::Empty;
+      const std::uint32_t seen = simt::ballot(own != Coverage::Empty);
+      if (seen == 0) {
+        base_ += kWarp * leap;
+        leap *= 4;
+      } else if (leap > 1) {
+        base_ += simt::lowest_bit(seen) * leap;
+        leap = (leap + kWarp - 1) / kWarp;
+      } else {
+        base_ += kWarp;
+        waiting_ = seen;
+        full_ = simt::ballot(own == Coverage::Full);
+      }
     }
     const int place = simt::lowest_bit(waiting_);
     waiting_ &= waiting_ - 1;

@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "attn/cuda.hpp"
 #include "cuda/test_stream.hpp"
 #include "emulator/control.hpp"
+#include "support/far_offsets.hpp"
 #include "support/tensors.hpp"
 
 namespace kernel_traffic_test {
@@ -65,6 +67,47 @@ TEST_CASE("decode copies each key and value once for its whole group, 16 bytes a
 
 TEST_CASE("with the caller's outputs and workspace, a call allocates nothing") {
   CHECK(count(attn::spec().mask(kCausal), {1, 4, 1, 64}, {1, 1, 1000, 64}, true).allocations == 0);
+}
+
+TEST_CASE("offsets past 2^32 elements work along every axis") {
+  const emulator::SparseMemory memory(far_offsets::kElements * sizeof(attn::bf16));
+  for (const std::int64_t queries : {2, 32})
+    far_offsets::check(test_backend(), static_cast<attn::bf16*>(memory.data()), queries);
+}
+
+/// Notes the tiles that a walk visits, of which only the first, the last and three in the middle are not
+/// empty.
+struct WalkKernel {
+  static constexpr int kThreads = 32;
+  static constexpr int kResidentBlocks = 1;
+  static constexpr int kSharedBytes = 0;
+
+  std::int32_t tiles;
+  std::int32_t* notes;  ///< one lane's questions, and then the tiles
+
+  ATTN_DETAIL_DEVICE void operator()() const {
+    std::int32_t asked = 0;
+    const auto classify = [&](std::int32_t first, std::int32_t last) {
+      ++asked;
+      const bool is_seen = first == 0 || (last >= tiles / 2 && first < tiles / 2 + 3) || last >= tiles - 1;
+      return is_seen ? attn::Coverage::Partial : attn::Coverage::Empty;
+    };
+    attn::detail::gpu::Walk walk({0, tiles});
+    std::int32_t* next = notes + 1;
+    for (auto step = walk.next(classify); step.exists(); step = walk.next(classify)) *next++ = step.tile;
+    if (attn::detail::gpu::lane() == 0) notes[0] = asked;
+  }
+};
+
+TEST_CASE("a block finds a few tiles among millions in a few dozen steps") {
+  const attn::Cuda cuda = test_backend();
+  for (const std::int32_t tiles : {10, 65, 1000, 16384, 30'000'001}) {
+    auto notes = attn::zeros<std::int32_t>(cuda, {7});
+    attn::detail::gpu::launch("walk", cuda.space(), 1, WalkKernel{tiles, notes.data()});
+    const auto noted = elements(notes);
+    CHECK(noted[0] < 60);
+    CHECK(noted == std::vector{noted[0], 0, tiles / 2, tiles / 2 + 1, tiles / 2 + 2, tiles - 1, 0});
+  }
 }
 
 }  // namespace kernel_traffic_test

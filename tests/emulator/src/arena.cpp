@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "asan.hpp"
+#include "emulator/control.hpp"
 #include "status.hpp"
 
 namespace emulator::detail {
@@ -159,3 +160,15 @@ ArenaAccess::ArenaAccess() { immortal<Arena>().open(); }
 ArenaAccess::~ArenaAccess() { immortal<Arena>().close(); }
 
 }  // namespace emulator::detail
+
+emulator::SparseMemory::SparseMemory(std::size_t bytes)
+    : data_(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)),
+      bytes_(bytes) {
+  if (data_ == MAP_FAILED) detail::die("cannot map sparse memory");
+  detail::immortal<detail::LiveRanges>()[detail::number(data_)] = bytes;
+}
+
+emulator::SparseMemory::~SparseMemory() {
+  detail::immortal<detail::LiveRanges>().erase(detail::number(data_));
+  munmap(data_, bytes_);
+}

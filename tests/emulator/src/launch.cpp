@@ -61,7 +61,8 @@ bool is_readable(const char* address) {
 
 bool is_host_pointer(std::uintptr_t word) {
   const auto* address = reinterpret_cast<const char*>(word);  // NOLINT(performance-no-int-to-ptr)
-  if (word < lowest_host_address() || word >> 56U != 0 || in_arena(address)) return false;
+  if (word < lowest_host_address() || word >> 56U != 0 || in_arena(address) || is_live(address, 0))
+    return false;
   return is_readable(address);
 }
 

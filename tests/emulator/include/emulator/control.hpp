@@ -6,6 +6,7 @@
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
@@ -62,6 +63,23 @@ void fail_cublas_call(int n, cublasStatus_t status);
 
 /// Whether a failure planned above is still to come.
 bool failure_is_planned();
+
+/// Device memory of which only the pages that are touched exist, for tests of far offsets. It starts as
+/// zeros, the host may read and write it, and the runtime's copies do not take it. Synchronise before it
+/// ends.
+class SparseMemory {
+ public:
+  explicit SparseMemory(std::size_t bytes);
+  SparseMemory(const SparseMemory&) = delete;
+  SparseMemory& operator=(const SparseMemory&) = delete;
+  ~SparseMemory();
+
+  void* data() const { return data_; }
+
+ private:
+  void* data_;
+  std::size_t bytes_;
+};
 
 /// Runs all queued work, and returns the text of the first unreported fault, or "".
 ///
