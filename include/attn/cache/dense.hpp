@@ -26,6 +26,7 @@ class DenseRows {
   explicit DenseRows(std::int64_t first_room) : first_room_(first_room) {}
 
   const Counts<Space>& counts() const { return counts_; }
+  std::int64_t first_room() const { return first_room_; }
   Placed<const E, Space> placed() const { return writable().read_only(); }
 
   CacheBytes bytes() const {

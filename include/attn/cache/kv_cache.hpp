@@ -111,18 +111,22 @@ class KvCache {
 
   auto source() const { return now_.source(); }
 
-  /// Adds unrotated keys and their values, [batch, kv_heads, tokens, dim], at the next positions.
+  /// Adds unrotated keys and their values, [batch, kv_heads, tokens, dim], at the next positions. `scattered`
+  /// is for the library's own use.
   template <Backend B, class S, TensorLike K, TensorLike V>
-  void append(const B& backend, const S& spec, const K& k, const V& v) {
+  void append(const B& backend, const S& spec, const K& k, const V& v,
+              const detail::Scattered<Space>& scattered = {}) {
     static_assert(std::same_as<typename K::Value, T> && std::same_as<typename V::Value, T>,
                   "attn: k and v must have the cache's element type; convert with attn::cast");
     detail::check_keys_and_values("append", k.shape(), v.shape());
-    append_rows(backend, spec.parts().rotation, detail::read_only(k), detail::read_only(v), v.extent(3));
+    append_rows(backend, spec.parts().rotation, detail::read_only(k), detail::read_only(v), v.extent(3),
+                scattered);
   }
 
   /// The same for values that are a part of the keys, as in latent attention.
   template <Backend B, class S, TensorLike K>
-  void append(const B& backend, const S& spec, const K& k, ValuesInKeys v) {
+  void append(const B& backend, const S& spec, const K& k, ValuesInKeys v,
+              const detail::Scattered<Space>& scattered = {}) {
     static_assert(std::same_as<typename K::Value, T>,
                   "attn: k must have the cache's element type; convert with attn::cast");
     detail::check_four_axes("append", "k", k.shape());
@@ -130,7 +134,7 @@ class KvCache {
       detail::fail<ShapeError>("append: ValuesInKeys::dim is ", v.dim, "; expected 1 to the keys' ",
                                k.extent(3));
     }
-    append_rows(backend, spec.parts().rotation, detail::read_only(k), {}, v.dim);
+    append_rows(backend, spec.parts().rotation, detail::read_only(k), {}, v.dim, scattered);
   }
 
   /// Records what `needs()` asks of the latest tokens' queries. `lse` comes from their `attend` on this
@@ -299,14 +303,14 @@ class KvCache {
 
   template <class B, class R>
   void append_rows(const B& backend, const R& rotation, View<const T, Space> k, View<const T, Space> v,
-                   std::int64_t value_dim) {
+                   std::int64_t value_dim, const detail::Scattered<Space>& scattered) {
     detail::check_pairing("append", rotation.pairing(), k.extent(3));
     detail::checked_start("append", "the next position", seen(), k.extent(2));
     check_rotation("append", rotation);
     if (now_.has_shape) detail::check_alike(k.shape(), v.given(), value_dim, held().extents, now_.has_values);
 
     auto change = begin_change(backend);
-    now_.append(backend, rotation, k, v, value_dim);
+    now_.append(backend, rotation, k, v, value_dim, scattered);
     change.commit();
   }
 

@@ -43,10 +43,14 @@ namespace cache {
 struct Paged {
   std::int64_t page_size = detail::kDefaultPageSize;
 
+  /// Tokens to make room for at the first append. Growing copies the pages, and holds both copies meanwhile.
+  std::int64_t reserve = 0;
+
   template <class E, class Space>
   detail::PagedRows<E, Space> rows() const {
     detail::check_within("cache::Paged", "page_size", page_size, 1, detail::kLargestPageSize);
-    return detail::PagedRows<E, Space>(page_size);
+    detail::check_within("cache::Paged", "reserve", reserve, 0, detail::kPositionLimit - 1);
+    return detail::PagedRows<E, Space>(page_size, reserve);
   }
 };
 

@@ -26,7 +26,8 @@ class PagedRows {
   using Store = PageStore<Space>;
 
   PagedRows() = default;
-  explicit PagedRows(std::int64_t page_size) : page_size_(page_size) {}
+  PagedRows(std::int64_t page_size, std::int64_t first_room)
+      : page_size_(page_size), first_room_(first_room) {}
 
   /// Each page takes as many rows as fit in its first `usable_bytes`.
   PagedRows(std::shared_ptr<Store> pool, std::int64_t usable_bytes)
@@ -35,6 +36,7 @@ class PagedRows {
   const Counts<Space>& counts() const { return counts_; }
   Placed<const E, Space> placed() const { return writable().read_only(); }
   std::int64_t page_size() const { return page_size_; }
+  std::int64_t first_room() const { return first_room_; }
 
   /// Null for rows that grow by themselves.
   const Store* pool() const { return pool_.get(); }
@@ -82,7 +84,8 @@ class PagedRows {
     // A chunk gets a table of its own too, or an open transaction would hold its pages beyond an eviction.
     const std::int64_t width = pages_for(after.most());
     if (!shared_tails.empty() || width > table_->width() || added.most() > page_size_) {
-      auto next = Table::successor(table_, larger(table_->width(), width + (is_first ? 0 : width / 8)));
+      const std::int64_t spare = is_first || width <= table_->width() ? 0 : width / 8;
+      auto next = Table::successor(table_, larger(table_->width(), width + spare));
       for (std::int64_t head = 0; head < after.heads(); ++head)
         next->share(*table_, head, table_->length(head));
       for (const std::int64_t head : shared_tails) next->unshare(head, next->length(head) - 1);
@@ -163,9 +166,11 @@ class PagedRows {
       page_size_ = smaller(usable_bytes_ / larger<std::int64_t>(row_bytes(), 1), kPositionLimit - 1);
     }
     counts_ = {added.batch(), added.kv_heads(), 0};
-    auto pages =
-        pool_ ? pool_ : std::make_shared<Store>(space, 0, page_size_ * row_bytes(), Store::Size::Growing);
-    table_ = std::make_shared<Table>(std::move(pages), Shape{added.batch(), added.kv_heads(), 0}, space);
+    const Shape reserved{added.batch(), added.kv_heads(), pages_for(first_room_)};
+    auto pages = pool_ ? pool_
+                       : std::make_shared<Store>(space, element_count(reserved), page_size_ * row_bytes(),
+                                                 Store::Size::Growing);
+    table_ = std::make_shared<Table>(std::move(pages), reserved, space);
   }
 
   /// Takes the pages that `wanted` needs beyond those of `counts_`.
@@ -267,6 +272,7 @@ class PagedRows {
   std::shared_ptr<Store> pool_;
   std::int64_t usable_bytes_ = 0;
   std::int64_t page_size_ = kDefaultPageSize;
+  std::int64_t first_room_ = 0;
   std::int64_t dim_ = 0;
   std::int64_t value_dim_ = -1;   ///< -1 if the values lie in the keys
   std::shared_ptr<Table> table_;  ///< null before the first append

@@ -52,7 +52,8 @@ struct CacheState : CacheFacts {
   Timeline<Space> timeline;
   Records<T, Space> records;
 
-  CacheState(const Rows& storage, const Needs& needs) : empty(storage), rows(storage), records(needs) {}
+  CacheState(const Rows& storage, const Needs& needs)
+      : empty(storage), rows(storage), timeline(first_room_of(storage)), records(needs) {}
 
   void roll_back([[maybe_unused]] const CacheState& saved) noexcept {
     if constexpr (RollsBack<Rows>) rows.roll_back(saved.rows);
@@ -81,7 +82,7 @@ struct CacheState : CacheFacts {
   /// `v` is absent if the values are the keys' last `value_width` channels.
   template <class B, class R>
   void append(const B& backend, const R& encoder, View<const T, Space> k, View<const T, Space> v,
-              std::int64_t value_width) {
+              std::int64_t value_width, const Scattered<Space>& scattered = {}) {
     const std::int64_t tokens = k.extent(2);
     make_way(backend, tokens > 0 ? 1 : 0);
     if (!std::exchange(has_shape, true)) {
@@ -94,13 +95,13 @@ struct CacheState : CacheFacts {
     Tensor<T, Space> rotated;
     if (is_rotated && encoder.pairing().dim > 0) {
       rotated = cast<T>(backend, k);
-      rotate_tensor(backend, encoder, rotated.view(), {.first = static_cast<std::int32_t>(timeline.end())});
+      rotate_tensor(backend, encoder, rotated.view(), timeline.next(scattered));
       k = rotated;
     }
     const Counts<Space> added(k.extent(0), k.extent(1), tokens);
     rows.append(backend, k, v, added);
     records.append(backend, counts().most() > 0 ? counts() : added.plus(-tokens), tokens);
-    timeline.append(backend, k.extent(0), k.extent(1), tokens);
+    timeline.append(backend, k.extent(0), k.extent(1), tokens, scattered);
     note_rotation(encoder);
   }
 

@@ -48,6 +48,16 @@ inline std::int64_t grown(std::int64_t room, std::int64_t needed, bool was_evict
   return larger(needed, room + room / (was_evicted ? 8 : 1));
 }
 
+/// The tokens that storage makes room for at its first append.
+template <class Rows>
+std::int64_t first_room_of([[maybe_unused]] const Rows& rows) {
+  if constexpr (requires { rows.first_room(); }) {
+    return rows.first_room();
+  } else {
+    return 0;
+  }
+}
+
 template <class Space, class... Parts>
 void hand_over_all(Space space, const Parts&... parts) {
   (parts.hand_over(space), ...);

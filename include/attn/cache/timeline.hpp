@@ -23,6 +23,27 @@ struct ShiftPosition {
   }
 };
 
+/// For appending only some tokens of a chunk, whose others are held elsewhere. Without `positions`, the chunk
+/// is the tokens appended.
+template <class Space>
+struct Scattered {
+  View<const std::int32_t, Space> positions = {};  ///< [batch, kv_heads, tokens], rising
+  std::int64_t chunk = 0;                          ///< its tokens in all
+
+  std::int64_t span(std::int64_t tokens) const { return positions.given() ? chunk : tokens; }
+};
+
+template <class Space>
+struct PlaceToken {
+  View<std::int32_t, Space> to;
+  PerHead<Space> held;
+  Positions<Space> positions;
+
+  ATTN_HD void operator()(Head head, std::int32_t i) const {
+    *to.at(head.batch, head.kv_head, held(head) + i) = positions(head.batch, head.kv_head, i);
+  }
+};
+
 /// Each head's indices, less a run of `length` from `first`.
 template <class Space>
 struct IndexAround {
@@ -47,6 +68,8 @@ struct Survivors {
 template <class Space>
 class Timeline {
  public:
+  explicit Timeline(std::int64_t first_room = 0) : first_room_(first_room) {}
+
   const Counts<Space>& counts() const { return counts_; }
   View<const std::int32_t, Space> positions() const { return positions_.first(counts_.most()); }
   std::int64_t first() const { return first_; }
@@ -67,15 +90,23 @@ class Timeline {
   }
 
   template <class B>
-  void append(const B& backend, std::int64_t batch, std::int64_t kv_heads, std::int64_t tokens) {
+  void append(const B& backend, std::int64_t batch, std::int64_t kv_heads, std::int64_t tokens,
+              const Scattered<Space>& scattered = {}) {
     if (!positions_.given()) counts_ = {batch, kv_heads, 0};
     const std::int64_t room = positions_.view().extent(2);
+    const bool was_cut = counts_.most() < end_ - first_;
     if (!positions_.given() || counts_.most() + tokens > room)
-      resize(backend, grown(room, counts_.most() + tokens, counts_.most() < end_ - first_));
+      resize(backend, grown(room, larger(counts_.most() + tokens, std::exchange(first_room_, 0)), was_cut));
     for_each_token(backend, {batch, kv_heads, tokens},
-                   NumberToken<Space>{positions_.view(), counts_.view(), static_cast<std::int32_t>(end_)});
+                   PlaceToken<Space>{positions_.view(), counts_.view(), next(scattered)});
     counts_ = counts_.plus(tokens);
-    end_ += tokens;
+    end_ += scattered.span(tokens);
+    was_evicted_ = was_evicted_ || scattered.span(tokens) > tokens;
+  }
+
+  /// The positions that `append` would give.
+  Positions<Space> next(const Scattered<Space>& scattered) const {
+    return {scattered.positions, static_cast<std::int32_t>(end_)};
   }
 
   /// `is_eviction` is false for a cut that `within_window` asked for.
@@ -141,6 +172,7 @@ class Timeline {
 
   Counts<Space> counts_;
   Column<std::int32_t, Space> positions_;
+  std::int64_t first_room_;  ///< 0 once it has been made
   std::int64_t first_ = 0;
   std::int64_t end_ = 0;
   bool was_evicted_ = false;

@@ -163,6 +163,7 @@ struct DenseSource {
   View<const T, Space> values = {};
   Positions<Space> positions = {};
   View<const std::int32_t, Space> counts = {};  ///< [batch, kv_heads]; absent if every key counts
+  bool is_in_order = false;                     ///< a table of positions is known never to fall along a head
 
   SourceShape shape() const {
     return {keys.extent(0), keys.extent(1), keys.extent(2), keys.extent(3), values.extent(3)};
@@ -185,8 +186,9 @@ struct DenseSource {
   }
 
   ATTN_HD Range position_range(Head head, Range indices) const {
-    if (positions.table.given()) return scan_positions(*this, head, indices);
-    return {positions.first + indices.min, positions.first + indices.max};
+    if (!positions.table.given()) return {positions.first + indices.min, positions.first + indices.max};
+    if (is_in_order) return {position(head, indices.min), position(head, indices.max)};
+    return scan_positions(*this, head, indices);
   }
 
   ATTN_HD Real<T> key(Head head, std::int32_t index, std::int32_t channel) const {

@@ -25,7 +25,13 @@ class QuantisedRows {
 
   QuantisedRows() = default;
   QuantisedRows(Coding coding, std::int64_t window, ByteRows empty)
-      : coding_(coding), window_(window), codes_(std::move(empty)) {}
+      : coding_(coding),
+        window_(window),
+        codes_(std::move(empty)),
+        blocks_(first_room() / coding.group),
+        block_numbers_(first_room()) {}
+
+  std::int64_t first_room() const { return first_room_of(codes_); }
 
   QuantisedSource<T, Space> source(const HeldTokens<Space>& held) const {
     const Placed<const T, Space> recent = source_over(held, recent_.placed()).rows;
