@@ -6,6 +6,7 @@ export JOBS
 export PATH := $(CURDIR)/build/deps/bin:$(PATH)
 
 SELECTION := --label-exclude long
+RANKS ?= 2
 REPORT ?= build/gpu-report.md
 LAB := eigen json pcre2 utf8proc curl xxhash cli11
 BENCH := eigen benchmark utf8proc
@@ -18,7 +19,7 @@ MAKEFLAGS=--no-print-directory cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
 .PHONY: help demo lab test bench bench-full bench-avx2 bench-peers all test-long test-isa test-sanitize
-.PHONY: gpu-report gpu-headers lint format
+.PHONY: test-million bench-mpi gpu-report gpu-headers lint format
 .NOTPARALLEL:
 
 help:
@@ -29,8 +30,10 @@ help:
 	@echo 'make bench-full     the same with more rounds and the slowest cases (long)'
 	@echo 'make bench-avx2     prefill in a build for AVX2 alone'
 	@echo 'make bench-peers    time attn beside PyTorch, llama.cpp and others; see docs/peers.md'
+	@echo 'make bench-mpi      prefill on 2 ranks of one thread against 1 rank'
 	@echo 'make all            build every program and run none'
 	@echo 'make test-long      more mistakes that nvcc must refuse, and the lab as a subproject (long)'
+	@echo 'make test-million   a million tokens against double, with their time and memory (long; 6 GB)'
 	@echo 'make test-isa       the kernel tests on each instruction set (long, unless CI=true)'
 	@echo 'make test-sanitize  the tests under ASan and UBSan (long)'
 	@echo 'make gpu-report     test, sanitize and benchmark on a GPU; REPORT says where to write'
@@ -47,11 +50,17 @@ lab:
 # The tests run side by side, so their preset keeps waiting OpenMP threads from spinning.
 test:
 	@scripts/get-cuda-tools.sh
-	$(call build,test,$(LAB) doctest rapidcheck)
+	$(call build,test,$(LAB) doctest rapidcheck mpi)
 	ctest --preset test --parallel $(JOBS) $(SELECTION) $(ARGS)
 
 test-long:
 	$(MAKE) test SELECTION='--label-regex long'
+
+test-million:
+	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest
+	cmake --preset test
+	MAKEFLAGS=--no-print-directory cmake --build build --target attn-million-tests --parallel $(JOBS)
+	build/bin/attn-million-tests $(ARGS)
 
 bench:
 	$(call build,bench,$(BENCH))
@@ -67,6 +76,12 @@ bench-avx2:
 	MAKEFLAGS=--no-print-directory cmake --build build --target attn-bench-avx2 --parallel $(JOBS)
 	build/bin/attn-bench-avx2 --report=build/bench/report-avx2 $(ARGS)
 
+bench-mpi:
+	@scripts/get-dependencies.sh compiler cmake $(BENCH) mpi
+	cmake --preset bench
+	MAKEFLAGS=--no-print-directory cmake --build build --target attn-bench-mpi --parallel $(JOBS)
+	scripts/mpirun-here.sh $(RANKS) build/bin/attn-bench-mpi $(ARGS)
+
 bench-peers:
 	@scripts/get-dependencies.sh compiler cmake python $(LAB)
 	cmake --preset lab
@@ -75,7 +90,7 @@ bench-peers:
 
 all:
 	@scripts/get-cuda-tools.sh
-	$(call build,all,$(LAB) doctest rapidcheck benchmark)
+	$(call build,all,$(LAB) doctest rapidcheck benchmark mpi)
 
 test-isa:
 	$(call build,isa,eigen doctest)
@@ -98,7 +113,7 @@ gpu-headers:
 	  -DCMAKE_PREFIX_PATH="$(CURDIR)/build/deps" -DDESTINATION="$(CURDIR)/build/gpu-headers"
 
 lint:
-	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest rapidcheck benchmark clang-format clang-tidy python
+	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest rapidcheck benchmark mpi clang-format clang-tidy python
 	cmake --preset all
 	scripts/lint.sh check
 

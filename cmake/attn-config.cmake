@@ -1,5 +1,5 @@
-# What find_package(attn) reads. It gives attn::attn and attn::native, and attn::lab and attn::cuda if
-# their dependencies are on this machine. `COMPONENTS lab cuda` insists on them.
+# What find_package(attn) reads. It gives attn::attn and attn::native, and attn::lab, attn::cuda and attn::mpi
+# if their dependencies are on this machine. `COMPONENTS lab cuda mpi` insists on them.
 
 cmake_policy(VERSION 3.21...3.31)
 include("${CMAKE_CURRENT_LIST_DIR}/attn-dependencies.cmake")
@@ -38,6 +38,14 @@ if(NOT TARGET attn::cuda)
   endif()
 endif()
 
+if(NOT TARGET attn::mpi)
+  attn_find_mpi(_attn_mpi_problem)
+  if(NOT _attn_mpi_problem)
+    include("${CMAKE_CURRENT_LIST_DIR}/attn-mpi-targets.cmake")
+    set_property(TARGET attn::mpi APPEND PROPERTY INTERFACE_LINK_LIBRARIES MPI::MPI_CXX)
+  endif()
+endif()
+
 foreach(_attn_component IN LISTS attn_FIND_COMPONENTS)
   if(TARGET attn::${_attn_component})
     set(attn_${_attn_component}_FOUND TRUE)
@@ -47,9 +55,11 @@ foreach(_attn_component IN LISTS attn_FIND_COMPONENTS)
       set(attn_NOT_FOUND_MESSAGE "attn::lab needs what was not found: ${_attn_lab_missing}.")
     elseif(_attn_component STREQUAL "cuda")
       set(attn_NOT_FOUND_MESSAGE "${_attn_cuda_problem}")
+    elseif(_attn_component STREQUAL "mpi")
+      set(attn_NOT_FOUND_MESSAGE "${_attn_mpi_problem}")
     else()
       set(attn_NOT_FOUND_MESSAGE
-          "attn has no component '${_attn_component}'; expected attn, native, lab or cuda.")
+          "attn has no component '${_attn_component}'; expected attn, native, lab, cuda or mpi.")
     endif()
   endif()
 endforeach()

@@ -20,6 +20,9 @@ function(attn_extract_snippets page sources)
     math(EXPR line "${all_lines} - ${later_lines} + 1")
 
     math(EXPR count "${count} + 1")
+    if(code MATCHES "<attn/mpi/" AND NOT TARGET attn::mpi)
+      continue()
+    endif()
     set(source "${CMAKE_CURRENT_BINARY_DIR}/snippets/${name}_${count}.cpp")
     file(CONFIGURE OUTPUT "${source}" CONTENT "#line @line@ \"@page@\"\n@code@" @ONLY)
     list(APPEND ${sources} "${source}")
@@ -36,7 +39,7 @@ endforeach()
 
 if(snippets)
   add_library(attn-doc-snippets OBJECT EXCLUDE_FROM_ALL ${snippets})
-  target_link_libraries(attn-doc-snippets PRIVATE attn::lab)
+  target_link_libraries(attn-doc-snippets PRIVATE attn::lab $<TARGET_NAME_IF_EXISTS:attn::mpi>)
   # A block that includes <attn/cuda.hpp> is compiled against the emulator, so it needs no nvcc.
   target_link_libraries(attn-doc-snippets PRIVATE attn-emulator)
   target_compile_options(attn-doc-snippets PRIVATE -O0 $<$<BOOL:${ATTN_QUICK_BUILD}>:-fsyntax-only>)

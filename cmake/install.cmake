@@ -7,11 +7,12 @@ set(package_dir "${CMAKE_INSTALL_DATADIR}/cmake/attn")
 install(DIRECTORY include/ backends/ TYPE INCLUDE FILES_MATCHING PATTERN "*.hpp")
 install(FILES LICENSE TYPE DOC)
 
-# attn::lab and attn::cuda have files of their own, which the package reads only where their dependencies are.
+# The optional targets have files of their own, which the package reads only where their dependencies are.
 install(TARGETS attn attn_native EXPORT attn-targets)
 install(TARGETS attn_lab EXPORT attn-lab-targets)
 install(TARGETS attn_cuda EXPORT attn-cuda-targets)
-foreach(export IN ITEMS attn-targets attn-lab-targets attn-cuda-targets)
+install(TARGETS attn_mpi EXPORT attn-mpi-targets)
+foreach(export IN ITEMS attn-targets attn-lab-targets attn-cuda-targets attn-mpi-targets)
   install(EXPORT ${export} NAMESPACE attn:: DESTINATION "${package_dir}")
 endforeach()
 

@@ -76,3 +76,11 @@ function(attn_add_program name)
   attn_set_build_flags(${name})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 endfunction()
+
+# attn_add_mpi_test(name ranks target arguments...) runs on this host alone. A hang fails it.
+function(attn_add_mpi_test name ranks target)
+  add_test(NAME ${name} COMMAND "${PROJECT_SOURCE_DIR}/scripts/mpirun-here.sh" ${ranks} $<TARGET_FILE:${target}> ${ARGN})
+  # MPI keeps memory until the process ends, which LeakSanitizer would report.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300
+    ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};OMP_NUM_THREADS=1;ASAN_OPTIONS=detect_leaks=0")
+endfunction()

@@ -22,6 +22,12 @@ if(ATTN_BUILD_EXAMPLES)
       target_compile_options(example-${name} PRIVATE -O0)
     endif()
   endforeach()
+
+  if(TARGET attn::mpi)
+    attn_add_program(example-mpi SOURCES mpi/ring.cpp LIBRARIES attn::mpi)
+    target_compile_options(example-mpi PRIVATE $<$<BOOL:${ATTN_QUICK_BUILD}>:-O0>)
+    attn_add_mpi_test(example-mpi 2 example-mpi)
+  endif()
 endif()
 
 if(NOT ATTN_BUILD_LAB)

@@ -37,6 +37,7 @@ present() {
     python) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     aarch64-compiler) have aarch64-linux-gnu-g++ ;;
     qemu) have qemu-aarch64 ;;
+    mpi) have mpirun && mpicxx -E -x c++ - <<<'#include <mpi.h>' >/dev/null 2>&1 ;;
     *) grep -qx "$1" <<<"$libraries_found" ;;
   esac
 }
@@ -122,20 +123,21 @@ get() {
   fi
 }
 
-# It has no release to pin, and only one test needs it. Its own install keeps a failure from the others'.
+# For what cannot be downloaded, and only a few tests need. Its own install keeps a failure from the others'.
 get_if_possible() {
   find_missing "$1"
   if [[ ${#missing[@]} -gt 0 && "$route" == auto ]] && install_packages "$1"; then find_missing "$1"; fi
-  if [[ ${#missing[@]} -gt 0 ]]; then say "going on without $(describe "$1"); the test that needs it is skipped"; fi
+  if [[ ${#missing[@]} -gt 0 ]]; then say "going on without $(describe "$1"); the tests that need it are skipped"; fi
 }
 
 tools=()
 libraries=()
-optional=""
+optional=()
 for name in "$@"; do
   grep -q "^$name " scripts/packages.txt || die "no dependency is called '$name'; see scripts/packages.txt"
-  if [[ "$name" == rapidcheck ]]; then
-    optional="$name"
+  # CI must not pass without MPI's tests.
+  if [[ "$name" == rapidcheck || ("$name" == mpi && "${CI:-}" != true) ]]; then
+    optional+=("$name")
   elif is_library "$name"; then
     libraries+=("$name")
   else
@@ -145,4 +147,4 @@ done
 # Tools come first: it takes CMake and a compiler to look for a library.
 if [[ ${#tools[@]} -gt 0 ]]; then get "${tools[@]}"; fi
 if [[ ${#libraries[@]} -gt 0 ]]; then get "${libraries[@]}"; fi
-if [[ -n "$optional" ]]; then get_if_possible "$optional"; fi
+for name in ${optional[@]+"${optional[@]}"}; do get_if_possible "$name"; done

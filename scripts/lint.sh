@@ -28,6 +28,7 @@ check_mypy() { [[ -z "$(sources -name '*.py')" ]] || sources -name '*.py' | xarg
 check_tidy() {
   local left_out='^tests/mistakes/|^tests/kernel_test' # tests/isa includes the second
   grep -q cache_property_test build/compile_commands.json || left_out+='|cache_property_test' # no RapidCheck
+  grep -q example-mpi build/compile_commands.json || left_out+='|/mpi/'                      # no MPI
   cpp_files | grep -Ev "$left_out" |
     xargs "$venv/bin/python" scripts/tidy.py "$(llvm_tool clang-tidy)" build "$JOBS"
 }

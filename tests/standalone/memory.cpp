@@ -2,42 +2,15 @@
 #define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
 #include <doctest/doctest.h>
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <cstring>
 #include <functional>
-#include <new>
 
 #include "attn/attn.hpp"
+#include "support/counted_new.hpp"
 #include "support/tensors.hpp"
 
 namespace {
-
-std::atomic<std::int64_t> allocated_bytes = 0;
-std::atomic<std::int64_t> held_bytes = 0;
-
-/// Each block's size is kept this far before it, which suits any alignment that is asked for.
-constexpr std::size_t kHeader = 256;
-
-void* counted(std::size_t bytes) {
-  allocated_bytes += static_cast<std::int64_t>(bytes);
-  held_bytes += static_cast<std::int64_t>(bytes);
-  auto* const block = static_cast<char*>(std::aligned_alloc(kHeader, (bytes / kHeader + 2) * kHeader));
-  if (block == nullptr) throw std::bad_alloc();
-  std::memcpy(block, &bytes, sizeof(bytes));
-  return block + kHeader;
-}
-
-void release(void* memory) {
-  if (memory == nullptr) return;
-  char* const block = static_cast<char*>(memory) - kHeader;
-  std::size_t bytes = 0;
-  std::memcpy(&bytes, block, sizeof(bytes));
-  held_bytes -= static_cast<std::int64_t>(bytes);
-  std::free(block);
-}
 
 template <class Work>
 std::int64_t bytes_allocated_by(const Work& work) {
@@ -51,21 +24,6 @@ auto windowed_rope() {
 }
 
 }  // namespace
-
-// Out of line, or GCC pairs a caller's new with the free inside delete, and warns.
-[[gnu::noinline]] void* operator new(std::size_t bytes) { return counted(bytes); }
-[[gnu::noinline]] void* operator new(std::size_t bytes, std::align_val_t /*alignment*/) {
-  return counted(bytes);
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { release(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { release(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/,
-                                       std::align_val_t /*alignment*/) noexcept {
-  release(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
-  release(memory);
-}
 
 TEST_CASE_TEMPLATE("at 65,536 tokens, working memory beyond results and a rotated K is under 32 MiB", T,
                    float, attn::bf16) {
