@@ -31,6 +31,13 @@ function(attn_add_skipped_test name needs)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
 endfunction()
 
+# Leaves a target to `make test-long`, where the test of this name builds it.
+function(attn_build_in_long_test name target)
+  set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" --build "${PROJECT_BINARY_DIR}" --target ${target})
+  set_tests_properties(${name} PROPERTIES LABELS long RESOURCE_LOCK build-tree)
+endfunction()
+
 option(ATTN_TEST_EACH_ISA "Build the kernel tests once per instruction set, in place of the other tests" OFF)
 if(ATTN_TEST_EACH_ISA)
   include(../cmake/isa-tests.cmake)
@@ -81,7 +88,7 @@ if(ATTN_BUILD_LAB AND sources)
     target_compile_definitions(attn-lab-tests PRIVATE ATTN_LAB_PROGRAM="$<TARGET_FILE:attn-lab>")
     add_dependencies(attn-lab-tests attn-lab)
   endif()
-  add_test(NAME lab COMMAND attn-lab-tests --test-suite-exclude=real-model)
+  add_test(NAME lab COMMAND attn-lab-tests --test-suite-exclude=real-model,long)
   add_test(NAME real-model COMMAND "${CMAKE_COMMAND}" -DPROGRAM=$<TARGET_FILE:attn-lab-tests>
            -DSUITE=real-model -P "${PROJECT_SOURCE_DIR}/cmake/run-skippable-suite.cmake")
   set_tests_properties(real-model PROPERTIES SKIP_REGULAR_EXPRESSION "-- Nothing failed, but not all could run")

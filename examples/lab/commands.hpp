@@ -145,6 +145,10 @@ void run_tokenize(const CommonFlags& common);
 void run_perplexity(const CommonFlags& common, const PerplexityFlags& flags);
 void run_evict(const CommonFlags& common, const EvictFlags& flags);
 void run_blend(const CommonFlags& common, const BlendFlags& flags);
-void run_demo(const CommonFlags& common, const EvictFlags& flags);
+struct DemoFlags : EvictFlags {
+  std::int64_t rounds = 7;
+};
+
+void run_demo(const CommonFlags& common, const DemoFlags& flags);
 void run_mask(const CommonFlags& common, const MaskFlags& flags);
 void run_base_bound(const CommonFlags& common, const BaseBoundFlags& flags);

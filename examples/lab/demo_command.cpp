@@ -79,12 +79,11 @@ std::vector<Variant> variants(const attn::Cpu& cpu) {
           variant(cpu, "GQA + window of 256", attn::spec().mask(attn::mask::Window{256}))};
 }
 
-Json report_variants(const CommonFlags& common) {
+Json report_variants(const CommonFlags& common, std::int64_t rounds) {
   const attn::Cpu cpu{.threads = common.threads};
   std::vector<Variant> timings = variants(cpu);
   // In turns, since a machine's speed drifts.
-  constexpr int kRounds = 7;
-  for (int round = 0; round < kRounds; ++round) {
+  for (std::int64_t round = 0; round < rounds; ++round) {
     for (Variant& row : timings) {
       row.prefill.run();
       row.decode.run();
@@ -129,10 +128,10 @@ std::optional<FoundModel> demo_model(const CommonFlags& common) {
 
 }  // namespace
 
-void run_demo(const CommonFlags& common, const EvictFlags& flags) {
+void run_demo(const CommonFlags& common, const DemoFlags& flags) {
   check_backend(common);
   check_outputs(flags.outputs);
-  Json report = {{"variants", report_variants(common)}};
+  Json report = {{"variants", report_variants(common, flags.rounds)}};
   if (const auto model = demo_model(common))
     report["evict"] = report_demo_eviction(model->name, model->folder, common, flags);
   if (common.json) print_json(report);

@@ -92,11 +92,13 @@ inline void add_evict_command(CLI::App& app, CommonFlags& common) {
 
 inline void add_demo_command(CLI::App& app, CommonFlags& common) {
   CLI::App& command = add_command(app, "demo", "Time attention variants, then run evict", common);
-  EvictFlags& flags = runs(command, run_demo, common);
+  DemoFlags& flags = runs(command, run_demo, common);
   flags.controls.clear();
   flags.no_timing = true;
   flags.no_attention_loss = true;
   add_sweep_flags(command, flags);
+  command.add_option("--rounds", flags.rounds, "Timings of each variant; the least counts")
+      ->transform(at_least(1));
   command.parse_complete_callback(
       [&command, &flags] { refuse_idle_method_flags(command, flags.methods, "--methods"); });
 }

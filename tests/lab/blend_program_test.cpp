@@ -136,7 +136,7 @@ TEST_CASE("blend says which flag is wrong") {
   check_fails(blend({"--chunks", "2", "--store", text}), 1, text);
 }
 
-TEST_CASE("on the emulated device, blend reports what the CPU does") {
+TEST_CASE("on the emulated device, blend reports what the CPU does" * doctest::test_suite("long")) {
   Words flags = blend({"--chunks", "2", "--chunk-tokens", "10", "--question-tokens", "3", "--continuation",
                        "2", "--samples", "1", "--recompute", "0.3", "--no-timing", "--json"});
   const auto cpu = run(flags).json();

@@ -42,11 +42,14 @@ void check_heads(const nlohmann::json& report, const std::string& file, const st
   }
 }
 
-TEST_CASE("inspect's measures are those of transformers' weights, also on the device") {
+TEST_CASE("inspect's measures are those of transformers' weights") {
+  for (const std::string name : {"smollm2", "gpt2"})
+    check_heads(run({"inspect", "--model", model(name), "--context", "50", "--json"}).json(), "tiny", name);
+}
+
+TEST_CASE("inspect gives the same with the model on the device" * doctest::test_suite("long")) {
   for (const std::string name : {"smollm2", "gpt2"}) {
-    Words words{"inspect", "--model", model(name), "--context", "50", "--json"};
-    check_heads(run(words).json(), "tiny", name);
-    words.insert(words.end(), {"--backend", "cuda"});
+    const Words words{"inspect", "--model", model(name), "--context", "50", "--json", "--backend", "cuda"};
     const Run on_device = run(words, {}, ATTN_LAB_EMULATED);
     check_heads(on_device.json(), "tiny", name);
     CHECK(on_device.errors.find("measured on the CPU") != std::string::npos);

@@ -334,7 +334,7 @@ TEST_CASE("usage errors exit with 2 and other errors with 1, each with one line"
 }
 
 TEST_CASE("the demo falls back to GPT-2 or stops after its first part, and says which") {
-  const Run bare = run({"demo"});
+  const Run bare = run({"demo", "--rounds", "1"});
   CHECK(bare.code == 0);
   CHECK(bare.out.find("GQA + ALiBi") != std::string::npos);
   CHECK(bare.errors.find("the demo stops here") != std::string::npos);
@@ -345,10 +345,12 @@ TEST_CASE("the demo falls back to GPT-2 or stops after its first part, and says 
       cache.write("models--openai-community--gpt2/refs/main", commit).parent_path().parent_path();
   fs::create_directories(repository / "snapshots");
   fs::copy(model("gpt2"), repository / "snapshots" / commit);
-  const Run fallen = run({"demo", "--context", "400", "--samples", "2", "--json"}, cache.path());
+  const Run fallen =
+      run({"demo", "--rounds", "1", "--context", "400", "--samples", "2", "--json"}, cache.path());
   CHECK(fallen.json()["evict"]["model"] == "openai-community/gpt2");
   CHECK(fallen.errors.find("falling back") != std::string::npos);
-  CHECK(run({"demo", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct"}, cache.path()).code == 1);
+  CHECK(run({"demo", "--rounds", "1", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct"}, cache.path()).code ==
+        1);
 }
 
 TEST_CASE("--backend cuda runs, or says why not before it looks for the model") {
@@ -362,7 +364,7 @@ TEST_CASE("--backend cuda runs, or says why not before it looks for the model") 
   CHECK(result.json()["perplexity"] == doctest::Approx(on_cpu).epsilon(1e-4));
 }
 
-TEST_CASE("on the emulated device, --backend cuda reports what the CPU does") {
+TEST_CASE("on the emulated device, --backend cuda reports what the CPU does" * doctest::test_suite("long")) {
   const auto on_both = [](Words arguments) {
     arguments.insert(arguments.end(), {"--model", model(), "--json"});
     const auto cpu = run(arguments).json();

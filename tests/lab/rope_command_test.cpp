@@ -117,7 +117,7 @@ TEST_CASE("rope refuses a short text, a model without RoPE and impossible flags"
   check_rope_fails({"--model", model(), "--bins", "0"}, 2, "--bins");
 }
 
-TEST_CASE("rope gives the same on the device") {
+TEST_CASE("rope gives the same on the device" * doctest::test_suite("long")) {
   const auto perplexity_on = [](const std::string& backend) {
     const Words words{"rope",      "--model", model(),  "--trained-length", "20",
                       "--methods", "dynamic", "--json", "--backend",        backend};

@@ -134,7 +134,7 @@ TEST_CASE("encode refuses invalid UTF-8") {
 }
 
 // Quadratic time would take hours on these.
-TEST_CASE("long runs without a break survive a round trip") {
+TEST_CASE("long runs without a break survive a round trip" * doctest::test_suite("long")) {
   const std::vector<std::string> runs{repeat(" ", 200'000) + "x", repeat("a", 200'000),
                                       repeat("the 7", 40'000)};
   for (const std::string name : {"gpt2", "qwen2", "llama2"}) {

@@ -29,7 +29,7 @@ template <class Use>
 void for_each_slab(const Problem& p, std::int64_t most_rows, const Use& use) {
   if (p.queries == 0) return;
   const std::int64_t all_heads = p.batch * p.heads;
-  const std::int64_t heads = larger<std::int64_t>(most_rows / p.queries, 1);
+  const auto heads = larger<std::int64_t>(most_rows / p.queries, 1);
   const std::int64_t queries = ceil_div(p.queries, ceil_div(p.queries, most_rows));
   for (std::int64_t head = 0; head < all_heads; head += heads) {
     for (std::int64_t first = 0; first < p.queries; first += queries)
