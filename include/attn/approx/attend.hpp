@@ -9,17 +9,25 @@ namespace attn {
 
 namespace detail {
 
+/// Checks and binds a call, and has `run(call, out)` fill its result.
+template <class B, class S, class Run, class Q, class... Keys>
+auto run_method(const char* operation, const B& backend, const S& spec, const OptionsFor<B>& options,
+                const Run& run, const Q& q, const Keys&... keys) {
+  if (options.workspace.given()) {
+    fail<ArgumentError>(operation, ": a workspace came; expected none, as the methods allocate their own");
+  }
+  const auto tables = lender(backend);
+  const auto call = prepare(operation, tables, spec, options, q, keys...);
+  auto out = unfilled<typename Q::Value>(backend, out_shape(q.shape(), call.problem));
+  run(call, out.view());
+  return out;
+}
+
 template <class B, class Method, class S, class Q, class... Keys>
 auto attend_by(const B& backend, const Method& method, const S& spec, const OptionsFor<B>& options,
                const Q& q, const Keys&... keys) {
-  if (options.workspace.given()) {
-    fail<ArgumentError>("approx::attend: a workspace came; expected none, as the methods allocate their own");
-  }
-  const auto tables = lender(backend);
-  const auto call = prepare("approx::attend", tables, spec, options, q, keys...);
-  auto out = unfilled<typename Q::Value>(backend, out_shape(q.shape(), call.problem));
-  method.run(backend, spec, call, out.view());
-  return out;
+  const auto run = [&](const auto& call, auto out) { method.run(backend, spec, call, out); };
+  return run_method("approx::attend", backend, spec, options, run, q, keys...);
 }
 
 }  // namespace detail

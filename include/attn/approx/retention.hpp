@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "attn/approx/attend.hpp"
 #include "attn/approx/form.hpp"
 #include "attn/approx/recurrence/run.hpp"
 #include "attn/approx/running_state.hpp"
 #include "attn/core/error.hpp"
 #include "attn/core/tensor.hpp"
-#include "attn/ops/prepare.hpp"
 
 namespace attn {
 
@@ -57,16 +57,15 @@ auto retain(const B& backend, const approx::Retention& method, const S& spec, co
   static_assert(std::same_as<typename G::Space, typename B::Space>,
                 "attn: log_gates is not in the backend's memory; use attn::to");
   constexpr const char* kName = "approx::retain";
-  check_no_workspace(kName, options);
-  const auto tables = lender(backend);
-  const auto call = prepare(kName, tables, spec,
-                            state == nullptr ? options : continued(kName, spec, *state, options), q, k, v);
-  check_log_gates(kName, call, read_only(log_gates));
-  auto out = unfilled<typename Q::Value>(backend, out_shape(q.shape(), call.problem));
-  run(kName, backend, spec, call,
-      {FeatureMap::Identity, method.form, method.chunk, call.problem.dim, 1, call.scale},
-      {.state = state, .log_gates = log_gates}, out.view());
-  return out;
+  const auto check_and_run = [&](const auto& call, auto out) {
+    check_log_gates(kName, call, read_only(log_gates));
+    run(kName, backend, spec, call,
+        {FeatureMap::Identity, method.form, method.chunk, call.problem.dim, 1, call.scale},
+        {.state = state, .log_gates = log_gates}, out);
+  };
+  return run_method(kName, backend, spec,
+                    state == nullptr ? options : continued(kName, spec, *state, options), check_and_run, q, k,
+                    v);
 }
 
 }  // namespace detail::recurrence

@@ -1,10 +1,9 @@
 #pragma once
 
+#include "attn/approx/attend.hpp"
 #include "attn/approx/recurrence/run.hpp"
 #include "attn/approx/running_state.hpp"
-#include "attn/core/lend.hpp"
 #include "attn/core/tensor.hpp"
-#include "attn/ops/prepare.hpp"
 
 namespace attn::approx {
 
@@ -18,13 +17,12 @@ auto attend(const B& backend, const Method& method, const S& spec, const Q& q, c
       requires { method.form; },
       "attn: a RunningState serves approx::Linear, approx::Performer and approx::retain");
   constexpr const char* kName = "approx::attend";
-  detail::recurrence::check_no_workspace(kName, options);
-  const auto tables = detail::lender(backend);
-  const auto call = detail::prepare(
-      kName, tables, spec, detail::recurrence::continued(kName, spec, state.carried(), options), q, k, v);
-  auto out = detail::unfilled<typename Q::Value>(backend, detail::out_shape(q.shape(), call.problem));
-  method.run(backend, spec, call, out.view(), &state.carried());
-  return out;
+  const auto run = [&](const auto& call, auto out) {
+    method.run(backend, spec, call, out, &state.carried());
+  };
+  return detail::run_method(kName, backend, spec,
+                            detail::recurrence::continued(kName, spec, state.carried(), options), run, q, k,
+                            v);
 }
 
 }  // namespace attn::approx

@@ -32,13 +32,6 @@ struct Extras {
   const float* projection = nullptr;
 };
 
-template <class Space>
-void check_no_workspace(const char* operation, const Options<Space>& options) {
-  if (options.workspace.given()) {
-    fail<ArgumentError>(operation, ": a workspace came; expected none, as the methods allocate their own");
-  }
-}
-
 inline void check_recipe(const char* operation, const Recipe& recipe) {
   if (recipe.form > approx::Form::Recurrent) {
     fail<ArgumentError>(operation, ": form is ", static_cast<int>(recipe.form),
