@@ -147,6 +147,16 @@ TEST_CASE("a query that is NaN spoils its own row alone") {
   });
 }
 
+TEST_CASE("a draw among equal logits does not depend on how large they are") {
+  const auto q = filled<double>({1, 1, 50, 1}, 1);
+  const auto v = tensor<double>({1, 1, 4, 1}, {1, 2, 3, 4});
+  const auto drawn = [&](double logit) {
+    return approx::attend(attn::Reference{}, approx::Hard{.sample_stream = 1}, kUnmasked.masked(), q,
+                          filled<double>({1, 1, 4, 1}, logit), v);
+  };
+  CHECK(same_bits(drawn(1e20), drawn(0)));
+}
+
 TEST_CASE("no keys give zeros, and no queries nothing") {
   const Inputs no_keys({.queries = 2, .keys = 0});
   const Inputs no_queries({.queries = 0, .keys = 5});
