@@ -99,6 +99,12 @@ TEST_CASE("the queries of one head may take several slabs") {
   CHECK(max_gap(in.attend(cpu, approx::Hierarchical{.keep = 3, .region = 1}), exact.out) < 1e-5);
 }
 
+TEST_CASE("a coarse pass that leaves fewer keys than top-k would keep is hierarchical attention") {
+  const Inputs in({.queries = 20});
+  in.check(in.attend(cpu, approx::TopK{.keep = INT64_MAX, .coarse = {{.keep = 2, .region = 16}}}),
+           [](const plain::Row& row) { return plain::hierarchical(row, 2, 16); });
+}
+
 TEST_CASE("ties go to the earlier key and the earlier region") {
   const attn::Tensor<double> q({1, 1, 1, 2});
   const attn::Tensor<double> k({1, 1, 300, 2});

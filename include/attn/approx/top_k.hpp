@@ -106,12 +106,17 @@ struct TopK {
   void run(const B& backend, const S& /*spec*/, const C& call,
            View<typename C::Value, typename B::Space> out) const {
     detail::check_within("approx::TopK", "keep", keep, 1, INT64_MAX);
-    const auto fold = detail::SoftmaxOfBest<typename C::Source>::of(call.source, call.sinks, keep, out);
-    if (!coarse) return detail::fold_logits(backend, call, fold);
+    const auto fold_of = [&](std::int64_t keys) {
+      return detail::SoftmaxOfBest<typename C::Source>::of(call.source, call.sinks, keep, keys, out);
+    };
+    if (!coarse) return detail::fold_logits(backend, call, fold_of(call.problem.keys));
     constexpr const char* kName = "approx::TopK::coarse";
     coarse->check(kName);
-    detail::fold_best_regions(backend, detail::Regions<C>(kName, backend, call, coarse->region), coarse->keep,
-                              fold);
+    const detail::Regions<C> regions(kName, backend, call, coarse->region);
+    // Each query of a slab has a list, so lists as long as the keys would make a queries-by-keys matrix.
+    const std::int64_t candidates = detail::smaller(coarse->keep, regions.count()) * regions.most_keys();
+    detail::fold_best_regions(backend, regions, coarse->keep,
+                              fold_of(detail::smaller(candidates, call.problem.keys)));
   }
 };
 

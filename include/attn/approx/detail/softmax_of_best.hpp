@@ -25,9 +25,9 @@ struct SoftmaxOfBest {
   std::int64_t room;
   View<T, typename Source::Space> out;
 
-  static SoftmaxOfBest of(const Source& source, SinkLogits sinks, std::int64_t keep,
+  /// A query is shown at most `keys` logits.
+  static SoftmaxOfBest of(const Source& source, SinkLogits sinks, std::int64_t keep, std::int64_t keys,
                           View<T, typename Source::Space> out) {
-    const std::int64_t keys = source.shape().keys;
     keep = smaller(keep, keys);
     const std::int64_t room = round_up(smaller(2 * keep, keys), kScoreRun) + kScoreRun;
     return {source, sinks, static_cast<std::int32_t>(keep), room, out};
