@@ -203,6 +203,17 @@ TEST_CASE("the sparse methods name a bad argument") {
   refuses(approx::Additive<>{}, {"approx::Additive", "query.weight"});
   refuses(approx::CrossModal{attn::mask::Documents::from_lengths({200}), 1.5}, {"gate is 1.5"});
   refuses(approx::CrossModal{attn::mask::Documents::from_lengths({50, 50})}, {"covers 100 positions"});
+  Inputs apart = in;
+  apart.k_positions(69) = INT32_MAX - 1;
+  check_error_line<attn::ShapeError>([&] { return apart.attend(cpu, approx::Hierarchical{.region = 1}); },
+                                     {"approx::Hierarchical", "GiB", "wider regions"});
+  const attn::View<const float> endless(in.k.data(), {2, 2, INT32_MAX, 40}, {0, 0, 0, 1});
+  check_error_line<attn::ShapeError>(
+      [&] {
+        return approx::attend(cpu, approx::TopK{.keep = INT64_MAX}, in.spec(), noise({2, 4, 512, 40}, 1),
+                              endless, endless);
+      },
+      {"GiB", "Keep less"});
   in.recipe.scale = 0.5;
   refuses(approx::Additive<>{}, {"scale is 0.5"});
   in.k_positions(9) = in.k_positions(8);

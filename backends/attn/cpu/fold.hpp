@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "attn/core/capacity.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/plan.hpp"
@@ -31,6 +32,8 @@ class FoldLogits {
     const std::int64_t state_bytes = round_up(fold.state_bytes(), Arena::kAlignment);
     Arena measure;
     const Worker measured(*this, nullptr, state_bytes, measure);
+    check_fits<std::byte>("Cpu", "the threads' memory for queries under way", {team_.size(), measure.used()},
+                          Host{}, "Keep less for each query, or use fewer threads");
     const std::int64_t floats = rotated_floats(call_, blocking_);
     Tensor<float> rotated({floats}, Uninitialised{});
     Tensor<std::byte> memory({team_.size(), measure.used()}, Uninitialised{});

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "attn/core/capacity.hpp"
 #include "attn/core/rotate_call.hpp"
 #include "attn/core/source.hpp"
 #include "attn/core/tensor.hpp"
@@ -112,6 +113,8 @@ class Regions {
     const Range span = span_of_keys(method, backend);
     first_region_ = span.max < 0 ? 0 : span.min / width;
     const std::int64_t regions = span.max < 0 ? 0 : span.max / width - first_region_ + 1;
+    check_fits<Real<T>>(method, "a summary of each region from the first key's to the last's",
+                        {p.batch, p.kv_heads, regions, p.dim}, backend.space(), "Use wider regions");
     starts_ = unfilled<std::int32_t>(backend, {p.batch, p.kv_heads, regions + 1});
     backend.for_each(starts_.size(), 32, FindRegionStart<Source>{call.source, first_region_, width, starts_});
     if (call.rotation.pairing().dim > 0) {
