@@ -263,6 +263,13 @@ TEST_CASE("the linear methods refuse what running sums cannot do") {
                                      {"projection is [3, 7]", "[features, 6]"});
   check_error_line<ArgumentError>([&] { whole(cpu, approx::Performer{.features = 0}, causal(), t); },
                                   {"0 features"});
+  const Tokens long_values{
+      noise({1, 1, 1, 2}, 1), noise({1, 1, 2000, 2}, 2), attn::Tensor<float>({1, 1, 2000, 2000}), {}};
+  check_error_line<attn::ShapeError>(
+      [&] {
+        whole(attn::Reference{}, approx::Performer{.features = 65536, .chunk = 1}, causal(), long_values);
+      },
+      {"running sums", "GiB", "longer chunks"});
 
   approx::RunningState<float> state;
   const auto step = [&](const auto& method, const auto& spec) {

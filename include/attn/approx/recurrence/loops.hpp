@@ -9,6 +9,7 @@
 #include "attn/approx/recurrence/loop_recur.hpp"
 #include "attn/approx/recurrence/loop_tables.hpp"
 #include "attn/approx/recurrence/schedule.hpp"
+#include "attn/core/capacity.hpp"
 #include "attn/core/loop.hpp"
 #include "attn/core/rotate_call.hpp"
 #include "attn/core/tensor.hpp"
@@ -67,11 +68,16 @@ Tensor<A, Space> sum_in_loops(const B& backend, const Job<R, Space>& job, Tensor
   const std::int64_t chunks = ceil_div(p.keys, job.chunk);
   const bool recurs = job.form == approx::Form::Recurrent;
 
+  const Shape state_shape{recurs ? p.batch * p.heads : heads * (chunks + 1), job.state_size()};
+  check_fits<A>("approx", "the running sums", state_shape, backend.space(),
+                "Use longer chunks or fewer features");
+  check_fits<A>("approx", "the tokens' features", {rows + heads * p.keys, job.features}, backend.space(),
+                "Use fewer features, or fewer tokens a call");
   const auto queries = features_of(backend, job, std::move(q), job.query_factor, nullptr);
   const auto keys = features_of(backend, job, std::move(k), job.key_factor, job.marks);
   auto traces = unfilled<Trace>(backend, {heads, p.keys});
   auto shares = unfilled<A>(backend, {heads, p.keys});
-  auto states = unfilled<A>(backend, {recurs ? p.batch * p.heads : heads * (chunks + 1), job.state_size()});
+  auto states = unfilled<A>(backend, state_shape);
   auto peaks = unfilled<float>(backend, {recurs ? 0 : heads, chunks + 1});
   auto totals = zeros<A>(backend, {rows, job.columns()});
   const T t{
