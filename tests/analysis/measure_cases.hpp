@@ -60,6 +60,13 @@ void check_worked_measures(const B& backend) {
   CHECK(!even.heat_map.given());
   CHECK(!even.distance_profile.given());
   CHECK(!even.retained_mass.given());
+
+  // As under a padding bias, the logits of keys 0 and 2 are both -1e9, to which a float cannot add ln 2.
+  const auto along = attn::to(backend, tensor({1, 1, 1, 2}, {-1, 0}));
+  const auto tied = attn::to(backend, tensor({1, 1, 3, 2}, {1, 0, 2, 0, 1, 0}));
+  const auto far = measure(backend, masked(MaskKind::None).scale(1e9), along, tied, {.top_k = 1});
+  CHECK(max_gap(far.entropy, {std::log(2.0)}) < 1e-6);
+  CHECK(max_gap(far.retained_mass, {0.5}) < 1e-6);
 }
 
 template <class Found>

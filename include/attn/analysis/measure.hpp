@@ -37,13 +37,13 @@ attn::analysis::Measures<R, Space> measure_call(const B& backend, const Tables& 
                           .distances = distances.gauge(),
                           .heat = heat.gauge(p),
                           .kept = kept.gauge(backend, call.sinks, found)};
-  Tensor<R, Space> own_lse;
+  Tensor<SplitLse<R>, Space> own_lse;
   if (!lse.given()) {
-    own_lse = unfilled<R>(backend, rows);
+    own_lse = unfilled<SplitLse<R>>(backend, rows);
+    gauges.own_lse = own_lse.data();
     Gauges<R, Space> seeker = gauges;
-    seeker.sought_lse = own_lse.data();
+    seeker.seeks_lse = true;
     if (own_lse.size() > 0) fold_logits(backend, call, seeker);
-    gauges.lse = own_lse;
   }
   if (found.entropy.size() > 0) fold_logits(backend, call, gauges);
 
@@ -60,6 +60,8 @@ namespace analysis {
 /// Measures of the attention weights, in one pass over the logits and without their matrix.
 ///
 /// `k` is a tensor, a cache or a tile source. `lse` comes from `attend` with the same spec, keys and options.
+///
+/// Pitfall: weights are only as exact as `lse`. Leave it out if a bias such as -1e9 may cover a whole row.
 template <Backend B, class S, TensorLike Q, class K, TensorLike L>
 auto measure(const B& backend, const S& spec, const Q& q, const K& k, const L& lse,
              const Request<typename B::Space>& request = {}, const detail::OptionsFor<B>& options = {}) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -21,7 +20,7 @@ struct Gauges {
     std::int64_t row = 0;
     std::int64_t first_entry = 0;     ///< of its KV head, in tables of keys
     Denominator<R> denominator = {};  ///< only while the lse is sought
-    R lse = 0;
+    SplitLse<R> lse = {};
     double entropy = 0;
     std::int32_t bucket = 0;
     OpenColumn open = {};
@@ -39,8 +38,9 @@ struct Gauges {
   PoolColumns<R> heat;
   PartWeight<R> kept;
 
-  /// If given, this pass does nothing but find the lse.
-  R* sought_lse = nullptr;
+  /// Stands in for an absent `lse`. A pass that `seeks_lse` does nothing but fill it.
+  SplitLse<R>* own_lse = nullptr;
+  bool seeks_lse = false;
 
   std::int64_t state_bytes() const {
     return std::int64_t{sizeof(State)} + kept.top_k * std::int64_t{sizeof(R)};
@@ -50,7 +50,11 @@ struct Gauges {
     State state;
     state.row = (query.batch * problem.heads + query.head) * problem.queries + query.q_index;
     state.first_entry = kv_head_of(query) * positions.extent(2);
-    if (sought_lse == nullptr) state.lse = *lse.at(query.batch, query.head, query.q_index);
+    if (own_lse == nullptr) {
+      state.lse.peak = *lse.at(query.batch, query.head, query.q_index);
+    } else if (!seeks_lse) {
+      state.lse = own_lse[state.row];
+    }
     *reinterpret_cast<State*>(memory) = state;
     for (std::int64_t i = 0; i < kept.top_k; ++i) heap(memory)[i] = 0;
   }
@@ -60,7 +64,7 @@ struct Gauges {
     Run<R, Space> run;
     for (std::int32_t done = 0; done < count; done += run.keys) {
       run.load(first_key + done, logits + done, count - done);
-      if (sought_lse != nullptr) {
+      if (seeks_lse) {
         reinterpret_cast<State*>(memory)->denominator.add(run);
       } else {
         show(memory, query.q_pos, run);
@@ -70,14 +74,13 @@ struct Gauges {
 
   ATTN_HD void finish(std::byte* memory, Site query) const {
     const State& state = *reinterpret_cast<State*>(memory);
-    if (sought_lse != nullptr) {
-      const double of_keys = state.denominator.peak + std::log(state.denominator.total);
-      sought_lse[state.row] = static_cast<R>(sinks.join(query.head, of_keys).lse);
+    if (seeks_lse) {
+      own_lse[state.row] = state.denominator.lse(sinks, query.head);
       return;
     }
     // Rounding may leave a lone key's weight just above 1.
     const double found = state.entropy < 0 ? 0 : state.entropy;
-    const bool is_sound = found >= 0 && state.lse < kInfinity<R> && key_counts[kv_head_of(query)] >= 0;
+    const bool is_sound = found >= 0 && state.lse.peak < kInfinity<R> && key_counts[kv_head_of(query)] >= 0;
     const R spoiled = is_sound ? 0 : kNotANumber;
     entropy[state.row] = static_cast<R>(found) + spoiled;
     heat.close(state.row, state.open);
@@ -93,11 +96,12 @@ struct Gauges {
     const std::int32_t allowed =
         run.sum([&](std::int32_t i) { return static_cast<std::int32_t>(run.allows(i)); });
     if (allowed == 0) return;
-    const R shift = state.lse;
-    run.weigh(shift);
+    const R peak = state.lse.peak;
+    const R log_total = state.lse.log_total;
+    run.weigh(peak, log_total);
     const R total = run.sum([&](std::int32_t i) { return run.weights[i]; });
     state.entropy += run.sum([&](std::int32_t i) {
-      return math::select(run.weights[i] == 0, R{}, run.weights[i] * (shift - run.logits[i]));
+      return math::select(run.weights[i] == 0, R{}, run.weights[i] * (peak - run.logits[i] + log_total));
     });
 
     const std::int64_t entry = state.first_entry + run.first;

@@ -63,10 +63,10 @@ struct PartWeight {
   }
 
   /// Without the dropped keys, every other weight grows by one factor, whose logarithm is the divergence.
-  ATTN_HD void finish(std::int64_t row, std::int32_t head, R lse, R spoiled, const R* heap,
+  ATTN_HD void finish(std::int64_t row, std::int32_t head, SplitLse<R> lse, R spoiled, const R* heap,
                       Parted parted) const {
     for (std::int64_t i = 0; i < top_k; ++i) parted.kept += heap[i];
-    const double sink = sinks.logits == nullptr ? 0 : std::exp(sinks.logits[head] - lse);
+    const double sink = sinks.logits == nullptr ? 0 : std::exp(sinks.logits[head] - lse.peak - lse.log_total);
     retained_mass[row] = static_cast<R>(parted.kept) + spoiled;
     const double divergence = parted.dropped == 0 ? 0 : std::log1p(parted.dropped / (parted.kept + sink));
     kl_divergence[row] = static_cast<R>(divergence) + spoiled;

@@ -19,8 +19,7 @@ template <class R>
 struct RowFacts {
   std::int32_t first = 0;  ///< only the entries from here to `end` were written; the other keys are hidden
   std::int32_t end = 0;
-  R peak = 0;
-  R log_total = 0;
+  SplitLse<R> lse = {};
   R log_sink = -kInfinity<R>;
 };
 
@@ -62,15 +61,10 @@ struct WriteLogits {
 
   ATTN_HD void finish(std::byte* memory, Site query) const {
     State state = *reinterpret_cast<State*>(memory);
-    if (state.denominator.total != 0) {
-      const double sink = sinks.logits == nullptr ? -kInfinity<double> : sinks.logits[query.head];
-      // Near a large peak, a float could not hold the whole lse well enough.
-      const auto peak = static_cast<R>(larger<double>(state.denominator.peak, sink));
-      const double log_total = std::log(
-          state.denominator.total * std::exp(double{state.denominator.peak} - peak) + std::exp(sink - peak));
-      state.facts = {state.facts.first, state.facts.end, peak, static_cast<R>(log_total),
-                     static_cast<R>(sink - peak - log_total)};
-    }
+    const SplitLse<R> lse = state.denominator.lse(sinks, query.head);
+    state.facts.lse = lse;
+    if (sinks.logits != nullptr && state.denominator.total != 0)
+      state.facts.log_sink = static_cast<R>(sinks.logits[query.head] - lse.peak - lse.log_total);
     *rows.facts.at(query.batch, query.head, query.q_index) = state.facts;
   }
 };
@@ -150,8 +144,8 @@ struct CompareRow {
     run.load(key, row + key, end - key);
     for (std::int32_t i = smaller(facts.first - key, run.keys); i > 0; --i) run.logits[i - 1] = -kInfinity<R>;
     for (std::int32_t i = larger(facts.end - key, 0); i < run.keys; ++i) run.logits[i] = -kInfinity<R>;
-    run.lower(facts.peak);
-    run.lower(facts.log_total);
+    run.lower(facts.lse.peak);
+    run.lower(facts.lse.log_total);
     run.weigh(0);
   }
 };

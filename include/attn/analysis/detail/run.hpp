@@ -7,6 +7,7 @@
 #include "attn/core/macros.hpp"
 #include "attn/core/math.hpp"
 #include "attn/core/shape.hpp"
+#include "attn/core/sink.hpp"
 #include "attn/core/space.hpp"
 
 namespace attn::detail::analysis {
@@ -48,10 +49,10 @@ struct Run {
     }
   }
 
-  ATTN_HD ATTN_DETAIL_INLINE void weigh(R lse) {
+  ATTN_HD ATTN_DETAIL_INLINE void weigh(R peak, R log_total = 0) {
     const std::int32_t end = keys;
     for (std::int32_t at = 0; at < end; at += kGroup) {
-      for (int i = 0; i < kGroup; ++i) weights[at + i] = math::exp(logits[at + i] - lse);
+      for (int i = 0; i < kGroup; ++i) weights[at + i] = math::exp(logits[at + i] - peak - log_total);
     }
   }
 
@@ -90,6 +91,13 @@ struct Run {
   }
 };
 
+/// An lse in two terms. Near a large peak, a float could not hold their sum well enough.
+template <class R>
+struct SplitLse {
+  R peak = 0;
+  R log_total = 0;
+};
+
 /// A softmax's denominator so far, in units of e^peak.
 template <class R>
 struct Denominator {
@@ -103,6 +111,14 @@ struct Denominator {
     peak = higher;
     run.weigh(peak);
     total += run.sum([&](std::int32_t i) { return run.weights[i]; });
+  }
+
+  /// With the head's sink. A row that saw no key has zeros.
+  ATTN_HD SplitLse<R> lse(SinkLogits sinks, std::int32_t head) const {
+    if (total == 0) return {};
+    const double sink = sinks.logits == nullptr ? -kInfinity<double> : sinks.logits[head];
+    const auto top = static_cast<R>(larger<double>(peak, sink));
+    return {top, static_cast<R>(std::log(total * std::exp(double{peak} - top) + std::exp(sink - top)))};
   }
 };
 
