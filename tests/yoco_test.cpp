@@ -155,6 +155,19 @@ TEST_CASE("a shared step keeps its order, and changes nothing unless it is commi
   refused([&] { return reader(x, step); }, "came after commit");
 }
 
+TEST_CASE("a committed step holds no pages") {
+  const auto owner = owner_on(Cpu{});
+  const attn::PagePool<float> pool(Cpu{}, {.pages = 8, .dim = 16});
+  const auto x = noise({1, 3, kRandomLayerWidth}, 1);
+  auto cache = owner.cache(pool);
+  owner(x, cache);
+  attn::SharedStep step(owner, cache);
+  owner(x, step);
+  step.commit();
+  cache = owner.cache(pool);
+  CHECK(pool.used_pages() == 0);
+}
+
 TEST_CASE("layers that share a cache count once in its size") {
   const attn::heads::Gqa heads{{.heads = 64, .kv_heads = 8, .dim = 128}};
   CHECK(attn::heads::cache_bytes(heads, {.layers = 80, .batch = 8, .tokens = 1000, .layers_per_cache = 2}) ==

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "attn/cache/needs.hpp"
@@ -52,7 +53,8 @@ class [[nodiscard]] SharedStep {
     cache_.flush(owner_.backend());
     if constexpr (detail::EvictsItself<Cache, Owner>) cache_.after_attending(owner_.backend(), owner_.spec());
     ending.commit();
-    change_.commit();
+    change_->commit();
+    change_.reset();  // its copy of the earlier cache holds what was just evicted
     stage_ = Stage::Committed;
   }
 
@@ -105,7 +107,7 @@ class [[nodiscard]] SharedStep {
 
   const Owner& owner_;
   Cache& cache_;
-  decltype(std::declval<Cache&>().transaction()) change_;
+  std::optional<decltype(std::declval<Cache&>().transaction())> change_;
   Stage stage_ = Stage::Open;
   std::int64_t tokens_ = 0;
 };
