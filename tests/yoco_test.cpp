@@ -155,6 +155,17 @@ TEST_CASE("a shared step keeps its order, and changes nothing unless it is commi
   refused([&] { return reader(x, step); }, "came after commit");
 }
 
+TEST_CASE("a cache of rotated values is not shared") {
+  const auto spec = attn::spec().position(self_rope());
+  const auto open = [&](bool rotated_values) {
+    const auto owner = random_layer(Reference{}, small_shared_kv(rotated_values), spec);
+    auto cache = owner.cache();
+    const attn::SharedStep step(owner, cache);
+  };
+  CHECK_NOTHROW(open(false));
+  check_error_line<attn::ArgumentError>([&] { open(true); }, {"the owner has rotated_values"});
+}
+
 TEST_CASE("a committed step holds no pages") {
   const auto owner = owner_on(Cpu{});
   const attn::PagePool<float> pool(Cpu{}, {.pages = 8, .dim = 16});

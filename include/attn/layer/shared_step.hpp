@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -24,6 +25,17 @@ concept EvictsItself = requires(Cache& cache, const Layer& layer) {
   cache.after_attending(layer.backend(), layer.spec());
 };
 
+/// A reader would leave the absolute position in an output of rotated values.
+template <class Heads>
+void check_shareable([[maybe_unused]] const Heads& owners, [[maybe_unused]] Pairing pairing) {
+  if constexpr (std::same_as<Heads, heads::SharedKv>) {
+    if (owners.rotated_values() && pairing.dim > 0) {
+      fail<ArgumentError>("SharedStep: the owner has rotated_values, which a reader does not turn back; ",
+                          "expected unrotated values");
+    }
+  }
+}
+
 }  // namespace detail
 
 /// One call of the layer that owns a cache, held open so that later layers can read what it read.
@@ -40,7 +52,9 @@ class [[nodiscard]] SharedStep {
       "attn: Quest and DMC choose keys by their own layer's queries, so their caches cannot be shared");
 
  public:
-  SharedStep(const Owner& owner, Cache& cache) : owner_(owner), cache_(cache), change_(cache.transaction()) {}
+  SharedStep(const Owner& owner, Cache& cache) : owner_(owner), cache_(cache), change_(cache.transaction()) {
+    detail::check_shareable(owner.heads(), owner.spec().parts().rotation.pairing());
+  }
   SharedStep(const Owner&& owner, Cache& cache) = delete;
   SharedStep(const SharedStep&) = delete;
   SharedStep& operator=(const SharedStep&) = delete;
