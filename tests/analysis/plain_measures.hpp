@@ -47,6 +47,7 @@ inline std::vector<double> kept_of(std::vector<double> row, const Request& reque
     return row;
   }
   std::vector<double> kept;
+  kept.reserve(row.size());
   for (std::int32_t place = 0; place < request.kept->counts(b, g); ++place)
     kept.push_back(row[static_cast<std::size_t>(request.kept->indices(b, g, place))]);
   return kept;

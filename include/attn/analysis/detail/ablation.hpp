@@ -80,7 +80,7 @@ struct AblateRow {
   ATTN_HD double share_out(std::int64_t row) const {
     const std::int32_t head = place_of(row, problem.heads, problem.queries).head;
     const double sink = sinks.logits == nullptr ? -kInfinity<double> : sinks.logits[head];
-    double peak = larger(sink, kLowest<double>);
+    auto peak = larger(sink, kLowest<double>);
     for (std::int64_t part = 0; part < lses.extent(0); ++part)
       peak = larger<double>(peak, *lses.at(part, row));
     double total = std::exp(sink - peak);
