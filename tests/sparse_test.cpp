@@ -72,15 +72,16 @@ TEST_CASE("regions may be many, and buckets may fill several groups") {
   const Inputs in({.queries = 200, .keys = 260, .dim = 16, .value_dim = 4});
   for (const std::int32_t width : {3, 130}) {
     const std::int64_t keep = width == 3 ? 5 : 2;
-    in.check(in.attend(cpu, approx::Hierarchical{.keep = keep, .region = width}), [&](const plain::Row& row) {
-      return plain::hierarchical(row, static_cast<std::size_t>(keep), width);
-    });
+    in.check(in.attend(cpu, approx::Hierarchical{.keep = keep, .region = width}),
+             [&](const plain_sparse::Row& row) {
+               return plain_sparse::hierarchical(row, static_cast<std::size_t>(keep), width);
+             });
   }
 }
 
 TEST_CASE("keeping every key, or having one region, is exact attention") {
   const Inputs in({.queries = 40, .sink = 1});
-  const auto exact = [](const plain::Row& row) { return plain::Answer{row.weights}; };
+  const auto exact = [](const plain_sparse::Row& row) { return plain_sparse::Answer{row.weights}; };
   in.check(in.attend(cpu, approx::TopK{.keep = 230}), exact);
   in.check(in.attend(cpu, approx::TopK{.keep = INT64_MAX, .coarse = {{.keep = INT64_MAX, .region = 7}}}),
            exact);
@@ -102,7 +103,7 @@ TEST_CASE("the queries of one head may take several slabs") {
 TEST_CASE("a coarse pass that leaves fewer keys than top-k would keep is hierarchical attention") {
   const Inputs in({.queries = 20});
   in.check(in.attend(cpu, approx::TopK{.keep = INT64_MAX, .coarse = {{.keep = 2, .region = 16}}}),
-           [](const plain::Row& row) { return plain::hierarchical(row, 2, 16); });
+           [](const plain_sparse::Row& row) { return plain_sparse::hierarchical(row, 2, 16); });
 }
 
 TEST_CASE("ties go to the earlier key and the earlier region") {

@@ -21,13 +21,13 @@ void check_additive(const B& backend, const Inputs& in) {
       {attn::to(backend, of_query)},
       {attn::to(backend, of_key), attn::to(backend, bias)},
       attn::to(backend, score)};
-  std::vector<plain::Numbers> keys;
-  in.check(in.attend(backend, method), [&](plain::Row row) {
+  std::vector<plain_sparse::Numbers> keys;
+  in.check(in.attend(backend, method), [&](plain_sparse::Row row) {
     if (row.site.q_index == 0) keys.clear();
-    const plain::Numbers query = plain::affine(of_query, {}, row.query);
+    const plain_sparse::Numbers query = plain_sparse::affine(of_query, {}, row.query);
     const double slope = std::exp2(-2.0 * (row.site.head + 1));
     for (std::size_t key = 0; key < row.keys.size(); ++key) {
-      if (row.site.q_index == 0) keys.push_back(plain::affine(of_key, bias, row.keys[key]));
+      if (row.site.q_index == 0) keys.push_back(plain_sparse::affine(of_key, bias, row.keys[key]));
       double sum = 0;
       for (std::size_t i = 0; i < query.size(); ++i) sum += score(i) * std::tanh(query[i] + keys[key][i]);
       row.site.k_index = static_cast<std::int32_t>(key);
@@ -37,8 +37,8 @@ void check_additive(const B& backend, const Inputs& in) {
       row.weights[key] = in.recipe.mask(row.site) ? std::exp(logit) : 0;
     }
     row.sink = in.recipe.sink ? std::exp(*in.recipe.sink - row.site.head) : 0;
-    plain::Answer answer;
-    plain::add_softmax(
+    plain_sparse::Answer answer;
+    plain_sparse::add_softmax(
         row, [](std::size_t /*key*/) { return true; }, 1, answer);
     return answer;
   });

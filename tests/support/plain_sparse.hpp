@@ -15,7 +15,7 @@
 // The definitions of the sparse methods, for one query in double. They start from exact attention's weights,
 // and share no code with the methods.
 
-namespace plain {
+namespace plain_sparse {
 
 using Numbers = std::vector<double>;
 
@@ -158,4 +158,4 @@ inline Numbers affine(const attn::Tensor<float>& weight, const attn::Tensor<floa
   return y;
 }
 
-}  // namespace plain
+}  // namespace plain_sparse

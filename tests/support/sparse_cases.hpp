@@ -75,15 +75,15 @@ class Inputs {
 
   /// Rows whose choice hangs on the last bits are passed over, and must be rare.
   void check(const attn::Tensor<float>& out,
-             const std::function<plain::Answer(const plain::Row&)>& define) const {
+             const std::function<plain_sparse::Answer(const plain_sparse::Row&)>& define) const {
     REQUIRE(out.shape() == attn::Shape{2, kHeads, q.extent(2), v.extent(3)});
     std::int64_t close_calls = 0;
     double worst = 0;
-    for (plain::Row row : heads_) {
+    for (plain_sparse::Row row : heads_) {
       for (std::int32_t query = 0; query < q.extent(2); ++query) {
         move_to(row, query);
-        const plain::Answer answer = define(row);
-        plain::Numbers expected(static_cast<std::size_t>(v.extent(3)));
+        const plain_sparse::Answer answer = define(row);
+        plain_sparse::Numbers expected(static_cast<std::size_t>(v.extent(3)));
         for (std::size_t key = 0; key < row.values.size(); ++key) {
           for (std::size_t c = 0; answer.weights[key] != 0 && c < expected.size(); ++c)
             expected[c] += answer.weights[key] * row.values[key][c];
@@ -107,8 +107,8 @@ class Inputs {
 
  private:
   template <class T>
-  static plain::Numbers numbers(const attn::Tensor<T>& x, std::int64_t batch, std::int64_t head,
-                                std::int64_t token) {
+  static plain_sparse::Numbers numbers(const attn::Tensor<T>& x, std::int64_t batch, std::int64_t head,
+                                       std::int64_t token) {
     const T* const first = x.view().at(batch, head, token);
     return {first, first + x.extent(3)};
   }
@@ -122,7 +122,7 @@ class Inputs {
     turned_q_ = attn::encode(host, spec().parts().rotation, wide_q, q_positions);
     const auto turned_k = attn::encode(host, spec().parts().rotation, wide_k, k_positions);
     for (std::int32_t head = 0; head < 2 * kHeads; ++head) {
-      plain::Row& row = heads_.emplace_back();
+      plain_sparse::Row& row = heads_.emplace_back();
       row.site = {.batch = head / 4, .head = head % 4, .kv_head = head % 4 / 2};
       for (std::int32_t key = 0; key < counts(row.site.batch, row.site.kv_head); ++key) {
         row.keys.push_back(numbers(turned_k, row.site.batch, row.site.kv_head, key));
@@ -132,7 +132,7 @@ class Inputs {
     }
   }
 
-  void move_to(plain::Row& row, std::int32_t query) const {
+  void move_to(plain_sparse::Row& row, std::int32_t query) const {
     const attn::Site site = row.site;
     row.site.q_index = query;
     row.site.q_pos = q_positions(query);
@@ -145,7 +145,7 @@ class Inputs {
 
   attn::Tensor<double> weights_;
   attn::Tensor<double> turned_q_;
-  std::vector<plain::Row> heads_;
+  std::vector<plain_sparse::Row> heads_;
 };
 
 struct Router {
@@ -165,10 +165,10 @@ struct Router {
         stream};
   }
 
-  plain::Numbers route(const plain::Row& row, std::optional<std::uint64_t> stream) const {
-    plain::Numbers inner = plain::affine(hidden, hidden_bias, row.given_query);
+  plain_sparse::Numbers route(const plain_sparse::Row& row, std::optional<std::uint64_t> stream) const {
+    plain_sparse::Numbers inner = plain_sparse::affine(hidden, hidden_bias, row.given_query);
     for (double& x : inner) x = std::max(x, 0.0);
-    plain::Numbers routed = plain::affine(logits, logits_bias, inner);
+    plain_sparse::Numbers routed = plain_sparse::affine(logits, logits_bias, inner);
     for (std::size_t region = 0; stream && region < routed.size(); ++region) {
       const double draw =
           attn::detail::uniform(*stream, row.site.batch, row.site.head, row.site.q_pos, region);
@@ -186,22 +186,23 @@ struct Router {
 template <class B>
 void check_regions(const B& backend, const Inputs& in) {
   in.check(in.attend(backend, approx::Hierarchical{.keep = 3, .region = 30}),
-           [](const plain::Row& row) { return plain::hierarchical(row, 3, 30); });
+           [](const plain_sparse::Row& row) { return plain_sparse::hierarchical(row, 3, 30); });
   const Router router(in.q.extent(3));
   const auto stream = in.recipe.sink ? std::optional<std::uint64_t>(9) : std::nullopt;
-  in.check(in.attend(backend, router.on(backend, 2, 50, stream)),
-           [&](const plain::Row& row) { return plain::routing(row, router.route(row, stream), 2, 50); });
+  in.check(in.attend(backend, router.on(backend, 2, 50, stream)), [&](const plain_sparse::Row& row) {
+    return plain_sparse::routing(row, router.route(row, stream), 2, 50);
+  });
 }
 
 template <class B>
 void check_folds(const B& backend, const Inputs& in) {
   in.check(in.attend(backend, approx::TopK{.keep = 9}),
-           [](const plain::Row& row) { return plain::top_k(row, 9); });
+           [](const plain_sparse::Row& row) { return plain_sparse::top_k(row, 9); });
   in.check(in.attend(backend, approx::TopK{.keep = 20, .coarse = {{.keep = 2, .region = 45}}}),
-           [](const plain::Row& row) { return plain::coarse_top_k(row, 20, 2, 45); });
-  in.check(in.attend(backend, approx::Hard{}), plain::argmax);
+           [](const plain_sparse::Row& row) { return plain_sparse::coarse_top_k(row, 20, 2, 45); });
+  in.check(in.attend(backend, approx::Hard{}), plain_sparse::argmax);
   in.check(in.attend(backend, approx::Hard{.sample_stream = 5}),
-           [](const plain::Row& row) { return plain::sample(row, 5); });
+           [](const plain_sparse::Row& row) { return plain_sparse::sample(row, 5); });
 }
 
 template <class B>
@@ -210,13 +211,13 @@ void check_cross_modal(const B& backend, const Inputs& in) {
   std::vector<std::int32_t> ids(1000);
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = modality(static_cast<std::int32_t>(i));
   in.check(in.attend(backend, approx::CrossModal{attn::mask::Documents::from_ids(ids), 0.3}),
-           [&](const plain::Row& row) {
-             plain::Answer answer;
+           [&](const plain_sparse::Row& row) {
+             plain_sparse::Answer answer;
              const auto is_own = [&](std::size_t key) {
                return modality(row.positions[key]) == modality(row.site.q_pos);
              };
-             plain::add_softmax(row, is_own, 0.3, answer);
-             plain::add_softmax(row, std::not_fn(is_own), 0.7, answer);
+             plain_sparse::add_softmax(row, is_own, 0.3, answer);
+             plain_sparse::add_softmax(row, std::not_fn(is_own), 0.7, answer);
              return answer;
            });
 }

@@ -4,6 +4,7 @@
 
 #include "attn/core/macros.hpp"
 #include "attn/cpu/build.hpp"
+#include "attn/cpu/lookahead.hpp"
 #include "attn/cpu/simd.hpp"
 
 namespace attn::detail::cpu {
@@ -50,7 +51,6 @@ class InOrder {
   template <int Height, int Count, class T>
   ATTN_DETAIL_INLINE static void fetch_beyond(const T* from) {
     constexpr int kLead = sizeof(T) == 4 && Height <= 2 ? 1792 : 5888;
-    constexpr int kIntoL2 = 2;
     ATTN_DETAIL_UNROLL
     for (int byte = 0; byte < Count * int{sizeof(T)}; byte += 64)
       __builtin_prefetch(reinterpret_cast<const char*>(from) + kLead + byte, 0, kIntoL2);

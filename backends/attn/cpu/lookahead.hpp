@@ -12,6 +12,9 @@
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
 
+/// `__builtin_prefetch`'s locality for the second cache.
+inline constexpr int kIntoL2 = 2;
+
 /// The channels of a key and of a value, and the bytes that they take.
 struct RowSizes {
   int dim;
@@ -53,7 +56,6 @@ class Lookahead {
   /// A step goes with up to four vectors of K or V, so it fetches two of each, of elements of this size.
   template <int ElementBytes>
   ATTN_DETAIL_INLINE void step() {
-    constexpr int kIntoL2 = 2;
     ATTN_DETAIL_UNROLL
     for (int offset = 0; offset < 2 * kLanes * ElementBytes; offset += 64) {
       if constexpr (kStopsInL2) {
