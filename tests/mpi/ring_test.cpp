@@ -131,6 +131,51 @@ TEST_CASE("the memory of keys and values, in a prefill and in a cache, falls as 
   }
 }
 
+/// Fails each allocation of `call` in turn, on each rank. `check_unchanged` follows every failure.
+template <class Call, class Check>
+void check_lack_of_memory(const mpi::Group& group, const Call& call, const Check& check_unchanged) {
+  for (int rank = 0; rank < group.size(); ++rank) {
+    std::int64_t spared = 0;
+    for (;; ++spared) {
+      std::string message;
+      allocations_before_failure = group.rank() == rank ? spared : -1;
+      try {
+        call();
+      } catch (const attn::Error& error) {
+        message = error.what();
+      }
+      allocations_before_failure = -1;
+      if (message.empty()) break;
+      CHECK(message.starts_with(attn::detail::join("rank ", rank, ": ")));
+      check_unchanged();
+    }
+    CHECK(spared > 3);
+  }
+}
+
+TEST_CASE("whichever allocation fails on one rank, all stop, and no cache changes") {
+  on_ranks(2, [](const mpi::Group& group) {
+    const attn::Reference reference;
+    const auto spec = attn::spec();
+    const mpi::Shard shard = mpi::zigzag(16, group.rank(), 2);
+    const auto x = noise({1, 1, 8, 8}, 1);
+    const mpi::Options<> options{.parcel_tokens = 4};
+    const auto nothing = [] {};
+    check_lack_of_memory(
+        group, [&] { mpi::prefill(reference, group, spec, x, x, x, shard, options); }, nothing);
+
+    auto cache = attn::make_cache<float>(attn::cache::Paged{.page_size = 2});
+    std::int64_t seen = 0;
+    const auto append = [&] {
+      mpi::append(reference, group, spec, cache, x, x, shard);
+      seen += 16;
+    };
+    check_lack_of_memory(group, append, [&] { CHECK((cache.seen() == seen && 2 * cache.size() == seen)); });
+    check_lack_of_memory(
+        group, [&] { mpi::decode(reference, group, spec, x, cache); }, nothing);
+  });
+}
+
 TEST_CASE("a parcel of more than 2^31 bytes arrives whole" * doctest::test_suite("long")) {
   static constexpr std::int64_t kTokens = 2'200'000;
   static_assert(kTokens * 2 * 128 * sizeof(float) > std::uint64_t{1} << 31);

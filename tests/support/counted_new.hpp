@@ -14,6 +14,9 @@ inline std::atomic<std::int64_t> allocated_bytes = 0;
 inline std::atomic<std::int64_t> held_bytes = 0;
 inline std::atomic<std::int64_t> most_held_bytes = 0;
 
+/// This many allocations succeed, and then one fails. Below 0, none does.
+inline std::atomic<std::int64_t> allocations_before_failure = -1;
+
 /// The most that `work` holds at once, beyond what was held before it.
 template <class Work>
 std::int64_t peak_bytes_of(const Work& work) {
@@ -28,6 +31,7 @@ namespace counted_new {
 inline constexpr std::size_t kHeader = 256;
 
 inline void* counted(std::size_t bytes) {
+  if (allocations_before_failure >= 0 && allocations_before_failure-- == 0) throw std::bad_alloc();
   auto* const block = static_cast<char*>(std::aligned_alloc(kHeader, (bytes / kHeader + 2) * kHeader));
   if (block == nullptr) throw std::bad_alloc();
   allocated_bytes += static_cast<std::int64_t>(bytes);

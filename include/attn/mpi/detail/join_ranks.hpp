@@ -20,6 +20,12 @@ class Tree {
  public:
   explicit Tree(const mpi::Group& group) : rank_(group.rank()), ranks_(group.size()), transfers_(group) {}
 
+  /// After it, passing rows of that size or less allocates nothing.
+  template <class Rows>
+  void reserve(const Rows& rows) {
+    transfers_.reserve_two(static_cast<std::int64_t>(larger(rows.out.bytes(), rows.lse.bytes())));
+  }
+
   /// Rank 0 ends with the `join()` of all. Each of these has the members `out` and `lse`, on the host.
   template <class Rows, class Join>
   void gather(const Rows& own, Rows& arriving, const Join& join) {
@@ -71,15 +77,16 @@ Result<T, typename B::Space> join_ranks(const B& backend, const mpi::Group& grou
   Partial<T> sum;
   Partial<T> arriving;
   Result<T> result;
+  Tree tree(group);
   group.together([&] {
     Partial<T, typename B::Space> own = attend_own();
     sum = {move_to_host(backend, std::move(own.out)), move_to_host(backend, std::move(own.lse))};
     arriving = {unfilled<R>(host, sum.out.shape()), unfilled<R>(host, sum.lse.shape())};
     result = {unfilled<T>(host, sum.out.shape()), unfilled<R>(host, sum.lse.shape())};
+    tree.reserve(sum);
   });
 
   Setback setback(group.communicator());
-  Tree tree(group);
   tree.gather(sum, arriving, [&] { setback.attempt([&] { merge_into(host, sum, arriving); }); });
   if (group.rank() == 0) setback.attempt([&] { result = finish(host, spec, sum); });
   tree.spread(result);

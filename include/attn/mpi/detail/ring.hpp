@@ -28,10 +28,12 @@ class Ring {
         call_(call),
         rounds_(count_rounds(parcel_tokens)),
         slab_(slab_queries(call.own())),
-        room_(backend, call, rounds_ == 0 ? 0 : 2 * ceil_div(largest_shard(), 2 * rounds_)),
+        room_(backend, call, largest_parcel()),
         sums_(backend, call.own(), slab_),
         transfers_(group),
-        setback_(group.communicator()) {}
+        setback_(group.communicator()) {
+    transfers_.reserve_two(room_.bytes(largest_parcel()));
+  }
 
   /// Every rank calls it. One that fails passes parcels on until the round ends, and then all throw.
   void run() {
@@ -48,6 +50,10 @@ class Ring {
     std::int64_t largest = 0;
     for (int rank = 0; rank < group_.size(); ++rank) largest = std::max(largest, census_.keys_on(rank));
     return largest;
+  }
+
+  std::int64_t largest_parcel() const {
+    return rounds_ == 0 ? 0 : 2 * ceil_div(largest_shard(), 2 * rounds_);
   }
 
   /// Each parcel costs each query a join, so parcels are long, and a long sequence has no more of them.

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "attn/core/shape.hpp"
 #include "attn/mpi/group.hpp"
 
 namespace attn::detail::sharded {
@@ -19,6 +20,12 @@ class Transfers {
 
   explicit Transfers(const mpi::Group& group, std::int64_t message_bytes = kMessageBytes)
       : communicator_(group.communicator()), message_bytes_(message_bytes) {}
+
+  /// Makes room to track two transfers of up to `bytes` each. Beyond that, `send` and `receive` allocate, and
+  /// a rank that failed there would leave the others waiting.
+  void reserve_two(std::int64_t bytes) {
+    requests_.reserve(static_cast<std::size_t>(2 * ceil_div(bytes, message_bytes_)));
+  }
 
   void send(const void* data, std::int64_t bytes, int to) {
     for (std::int64_t done = 0; done < bytes; done += message_bytes_) {
