@@ -56,6 +56,36 @@ TEST_CASE("a window finds its keys among a billion without asking about each til
   }
 }
 
+/// Keeps islands of positions. Its `classify` is true, but may rule out a run and not a part of that run.
+struct Islands {
+  bool skips;
+
+  bool operator()(attn::Site s) const { return s.k_pos % 3001 < 5; }
+
+  attn::Coverage classify(const attn::TileBounds& tile) const {
+    const auto [first, last] = tile.k_pos;
+    const bool is_empty = first / 3001 == last / 3001 && first % 3001 >= 5;
+    const bool says_so = skips && attn::detail::hash(first, last) % 4 != 0;
+    return is_empty && says_so ? attn::Coverage::Empty : attn::Coverage::Partial;
+  }
+};
+
+TEST_CASE("skipping changes no bit, under a fickle classify and positions out of order") {
+  constexpr std::int32_t kKeys = 12000;
+  const auto k = noise({1, 1, kKeys, 16}, 1);
+  attn::Tensor<std::int32_t> positions({1, 1, kKeys});
+  for (std::int32_t i = 0; i < kKeys; ++i) positions.data()[i] = i % 2500 == 777 ? 2 : (i + 5000) % kKeys;
+  for (const std::int64_t queries : {1, 20}) {
+    const auto q = noise({1, 1, queries, 16}, 2);
+    const auto attend = [&](int threads, bool skips) {
+      return attn::attend(attn::Cpu{.threads = threads}, attn::spec().mask(AnyHostMask(Islands{skips})), q, k,
+                          k, {.q_start = 0, .k_positions = positions});
+    };
+    const auto unskipped = attend(1, false);
+    for (const int threads : {1, 3}) CHECK(same_bits(attend(threads, true).out, unskipped.out));
+  }
+}
+
 TEST_CASE("a cache with reserved room takes all of it at the first append, and never grows") {
   const attn::Cpu cpu;
   const auto chunk = noise({1, 2, 64, 16}, 1);

@@ -77,6 +77,18 @@ TEST_CASE("ranks that disagree all stop") {
       {"the number of queries is 4 on rank 0 and 1 on rank 2"}, true);
 }
 
+TEST_CASE("so do ranks with different element types") {
+  on_ranks(2, [](const mpi::Group& group) {
+    const auto call = [&](const auto& x) {
+      mpi::prefill(reference, group, attn::spec(), x, x, x, mpi::zigzag(8, group.rank(), 2));
+    };
+    const attn::Shape shape{1, 1, 4, 8};
+    check_error_line<ArgumentError>(
+        [&] { group.rank() == 0 ? call(Tensor<float>(shape)) : call(Tensor<double>(shape)); },
+        {"the element type differs between rank 0 and rank 1"});
+  });
+}
+
 TEST_CASE("one rank's bad argument stops all") {
   check_refused<ShapeError>(
       [](Given& x) {

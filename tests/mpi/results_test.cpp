@@ -89,6 +89,22 @@ TEST_CASE("without keys, every row is zeros and minus infinity") {
   });
 }
 
+TEST_CASE("16-bit tokens are summed in float, and rounded once") {
+  const attn::Reference reference;
+  const auto spec = attn::spec().score(attn::score::Sinks{1.0, -1.0});
+  const auto q = noise<attn::bf16>({1, 2, 60, 8}, 1);
+  const auto k = noise<attn::bf16>({1, 1, 60, 8}, 2);
+  const Expected expected = expect(spec, widened(q), widened(k), widened(k), {});
+  on_ranks(3, [&](const mpi::Group& group) {
+    const mpi::Shard shard = mpi::striped(60, group.rank(), 3, 7);
+    const auto own = mpi::take(reference, shard, k);
+    check_rows(mpi::prefill(reference, group, spec, mpi::take(reference, shard, q), own, own, shard,
+                            {.parcel_tokens = 1}),
+               expected, shard);
+    check_rows(mpi::decode(reference, group, spec, q, own, own, shard), expected, {{0, 60}});
+  });
+}
+
 TEST_CASE("INT8 pages of whole blocks hold the codes of one process, and values may lie in the keys") {
   const attn::Reference reference;
   const auto spec = attn::spec().position(attn::position::Rope{{.dim = 8}}).mask(attn::mask::Causal{});
