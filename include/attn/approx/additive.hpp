@@ -81,7 +81,7 @@ struct Additive {
     }
     detail::check_linear(kName, "query", query, detail::kAnySize, p.dim);
     detail::check_linear(kName, "key", key, query.weight.extent(0), p.dim);
-    detail::check_shape(kName, "score", score.shape(), {query.weight.extent(0)});
+    detail::check_shape(kName, "score", score.shape(), Shape{query.weight.extent(0)});
 
     auto queries = detail::unfilled<R>(backend, call.q.shape());
     auto keys = zeros<R>(backend, {p.batch, p.kv_heads, p.keys, p.dim});

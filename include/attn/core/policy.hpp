@@ -114,7 +114,7 @@ struct NoModifier {
 };
 
 template <class M>
-ATTN_HD Coverage classify(const M& mask, const TileBounds& tile) {
+ATTN_HD ATTN_DETAIL_INLINE Coverage classify(const M& mask, const TileBounds& tile) {
   if constexpr (requires { mask.classify(tile); }) {
     return mask.classify(tile);
   } else {
