@@ -99,7 +99,7 @@ class Contest {
 };
 
 void run(std::int64_t tokens) {
-  constexpr int kRounds = 3;
+  constexpr int kRounds = 8;  // a busy neighbour on either core spoils a round
   constexpr double kTarget = 1.7;
   const Size size = prefill(8, 2, tokens);
   const Contest contest(size);
