@@ -9,6 +9,7 @@
 #include "attn/core/rotate_call.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/core/tensor.hpp"
+#include "attn/ops/plain_logit.hpp"
 
 // Shows each query's logits to a fold, a run of keys at a time, so that nothing holds a queries-by-keys
 // matrix. A fold is a trivially copyable struct:
@@ -51,7 +52,8 @@ struct FoldRow {
       const Range run{static_cast<std::int32_t>(first),
                       static_cast<std::int32_t>(smaller(first + kRun, held) - 1)};
       if (is_ruled_out(query, run)) continue;
-      for (std::int32_t key = run.min; key <= run.max; ++key) logits[key - run.min] = logit(query, key);
+      for (std::int32_t key = run.min; key <= run.max; ++key)
+        logits[key - run.min] = plain_logit(call, queries, keys, query, key);
       fold.take(state, query, run.min, logits, run.max - run.min + 1);
     }
     fold.finish(state, query);
@@ -65,20 +67,6 @@ struct FoldRow {
       const Range positions = position_range(call.source, {query.batch, query.kv_head}, run);
       return classify(call.mask, bounds_of(query, positions, run)) == Coverage::Empty;
     }
-  }
-
-  ATTN_HD R logit(Site site, std::int32_t index) const {
-    const Head head{site.batch, site.kv_head};
-    site.k_index = index;
-    site.k_pos = call.source.position(head, index);
-    if (!call.mask(site)) return -kInfinity<R>;
-    const R* const query = queries.at(site.batch, site.head, site.q_index);
-    const R* const key = keys.at(site.batch, site.kv_head, index);
-    double dot = 0;
-    for (std::int64_t c = 0; c < call.problem.dim; ++c) dot += double{query[c]} * key[c];
-    // An overflow must show as NaN, not pass for a hidden key.
-    const auto scaled = static_cast<R>(dot * call.scale);
-    return call.modifiers(scaled + scaled * 0, site, call.first_query(head));
   }
 };
 

@@ -8,6 +8,7 @@
 #include "attn/core/math.hpp"
 #include "attn/core/rotate_call.hpp"
 #include "attn/core/tensor.hpp"
+#include "attn/ops/plain_logit.hpp"
 #include "attn/ops/prepare.hpp"
 
 namespace attn {
@@ -38,21 +39,11 @@ struct WeighRow {
 
   ATTN_HD void operator()(std::int64_t row) const {
     const Place at = place_of(row, call.problem.heads, call.problem.queries);
-    Site site = call.query_site(at.batch, at.head, at.token);
-    const R* const query = queries.at(at.batch, at.head, at.token);
+    const Site site = call.query_site(at.batch, at.head, at.token);
     R* const logits = matrix.at(at.batch, at.head, at.token);
     const Head head{site.batch, site.kv_head};
     const std::int32_t count = call.source.count(head);
-    for (; site.k_index < count; ++site.k_index) {
-      site.k_pos = call.source.position(head, site.k_index);
-      const R* const key = keys.at(site.batch, site.kv_head, site.k_index);
-      double dot = 0;
-      for (std::int64_t c = 0; c < call.problem.dim; ++c) dot += double{query[c]} * key[c];
-      // An overflow must show as NaN, not pass for a hidden key.
-      const auto logit = static_cast<R>(dot * call.scale);
-      logits[site.k_index] =
-          call.mask(site) ? call.modifiers(logit + logit * 0, site, call.first_among(count)) : -kInfinity<R>;
-    }
+    for (std::int32_t key = 0; key < count; ++key) logits[key] = plain_logit(call, queries, keys, site, key);
     softmax_row(logits, count, call.sinks, site.head);
     if (!miscounted(call.source, head)) return;
     for (std::int64_t i = 0; i < call.problem.keys; ++i) logits[i] = kNotANumber;
