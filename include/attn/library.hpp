@@ -13,6 +13,7 @@
 #include "attn/mask/all.hpp"
 #include "attn/ops/add_positions.hpp"
 #include "attn/ops/attend.hpp"
+#include "attn/ops/backward.hpp"
 #include "attn/ops/encode.hpp"
 #include "attn/ops/key_mass.hpp"
 #include "attn/ops/merge.hpp"

@@ -8,6 +8,7 @@
 #include "attn/core/scratch.hpp"
 #include "attn/core/view.hpp"
 #include "attn/cpu/build.hpp"
+#include "attn/cpu/draws.hpp"
 #include "attn/cpu/plan.hpp"
 #include "attn/cpu/rotated_keys.hpp"
 #include "attn/cpu/sums.hpp"
@@ -23,7 +24,8 @@ class AttendWorker {
  public:
   [[gnu::noinline]] AttendWorker(const C& call, const Blocking<Layout>& blocking, const float* rotated,
                                  Arena& arena)
-      : value_dim_(static_cast<int>(call.problem.value_dim)),
+      : call_(call),
+        value_dim_(static_cast<int>(call.problem.value_dim)),
         sweep_(call, blocking, rotated, arena),
         own_(arena.take<float>(SegmentSums<Layout>::size(blocking.panels, value_dim_))),
         rows_(arena.take<float>(Layout::kStripRows * round_up(value_dim_, kLanes))),
@@ -43,7 +45,7 @@ class AttendWorker {
   }
 
   template <class Out>
-  void write(const C& call, View<Out> out, View<float> lse) const {
+  void write(View<Out> out, View<float> lse) const {
     const std::int64_t stride = round_up(value_dim_, kLanes);
     for (int strip = 0; strip < sweep_.strips(); ++strip) {
       double factors[Layout::kStripRows] = {};
@@ -52,11 +54,11 @@ class AttendWorker {
       const int lanes = sweep_.lanes(strip);
       for (int lane = 0; lane < lanes; ++lane) {
         const Site site = sweep_.query(strip * Layout::kStripRows + lane);
-        const Finish finish = joined_.finish(strip * Layout::kStripRows + lane, call.sinks, site.head);
+        const Finish finish = joined_.finish(strip * Layout::kStripRows + lane, call_.sinks, site.head);
         factors[lane] = finish.factor;
         is_blank[lane] = finish.sees_nothing;
-        if (value_dim_ > 0) to[lane] = out.at(call.local(site.batch), site.head, site.q_index);
-        if (lse.given()) *lse.at(call.local(site.batch), site.head, site.q_index) = finish.lse;
+        if (value_dim_ > 0) to[lane] = out.at(call_.local(site.batch), site.head, site.q_index);
+        if (lse.given()) *lse.at(call_.local(site.batch), site.head, site.q_index) = finish.lse;
       }
       joined_.unpack(strip * Layout::kStripRows, factors, value_dim_, rows_, stride);
       for (int lane = 0; lane < lanes; ++lane) {
@@ -71,6 +73,12 @@ class AttendWorker {
     auto& tile = sweep_.tile();
     float shrink[Layout::kRows];
     Layout::weigh(logits.values, logits.strips, logits.count, state, shrink);
+    if constexpr (kDrops<C>) {
+      if (call_.dropout.drops()) {
+        for_each_draw(call_.dropout, sweep_.sites(logits.panel), tile.sites(), logits.count,
+                      [weights = logits.values](std::int64_t at, float factor) { weights[at] *= factor; });
+      }
+    }
     const bool is_safe = logits.visible == nullptr || tile.values_are_finite();
     Layout::gather(logits.values, logits.strips, is_safe ? tile.values() : tile.finite_values(), logits.count,
                    value_dim_, shrink, state.sums, tile.ahead());
@@ -91,6 +99,7 @@ class AttendWorker {
     }
   }
 
+  const C& call_;
   int value_dim_;
   Sweep<Layout, C> sweep_;
   float* own_;
@@ -192,7 +201,7 @@ class Attend {
       if (!splits_) worker.sum_segment(segments[segment], sums);
       worker.joined().join(sums);
     }
-    worker.write(call_, out, lse);
+    worker.write(out, lse);
   }
 
   const Team& team_;

@@ -11,6 +11,7 @@
 #include "attn/core/space.hpp"
 #include "attn/core/view.hpp"
 #include "attn/cpu/attend.hpp"
+#include "attn/cpu/backward.hpp"
 #include "attn/cpu/build.hpp"
 #include "attn/cpu/coded_narrow.hpp"
 #include "attn/cpu/fold.hpp"
@@ -29,13 +30,18 @@ inline namespace ATTN_DETAIL_BUILD {
 template <template <class, class> class Kernel, class C, class Use>
 auto with_kernel(const Team& team, const C& call, const Use& use) {
   static_assert(!std::same_as<typename C::Value, double>, "attn: double runs on attn::Reference alone");
-  using Decoding = std::conditional_t<CodedSource<typename C::Source>, CodedNarrow, Narrow>;
-  // Whether numbers go in pairs depends on their neighbours, so invariant bits need `Wide`.
-  if constexpr (kTakesPairs<C>) {
-    if (!team.is_invariant() && prefers_pairs(call.problem)) return use(Kernel<Paired, C>(team, call));
+  // Dropout is for training, so it is written for the layout of many queries alone.
+  if constexpr (kDrops<C>) {
+    return use(Kernel<Wide, C>(team, call));
+  } else {
+    using Decoding = std::conditional_t<CodedSource<typename C::Source>, CodedNarrow, Narrow>;
+    // Whether numbers go in pairs depends on their neighbours, so invariant bits need `Wide`.
+    if constexpr (kTakesPairs<C>) {
+      if (!team.is_invariant() && prefers_pairs(call.problem)) return use(Kernel<Paired, C>(team, call));
+    }
+    return team.is_invariant() || prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call))
+                                                             : use(Kernel<Decoding, C>(team, call));
   }
-  return team.is_invariant() || prefers_wide(call.problem) ? use(Kernel<Wide, C>(team, call))
-                                                           : use(Kernel<Decoding, C>(team, call));
 }
 
 }  // namespace ATTN_DETAIL_BUILD
@@ -121,6 +127,17 @@ struct Cpu {
                 detail::Workspace<Host> workspace) const {
     detail::cpu::with_kernel<detail::cpu::KeyMass>(team(detail::cpu::work(call.problem)), call,
                                                    [&](auto kernel) { kernel.run(lse, mass, workspace); });
+  }
+
+  template <class C>
+  std::int64_t backward_bytes(const C& call) const {
+    return detail::cpu::Backward<C>(team(detail::cpu::work(call.problem)), call, nullptr).bytes();
+  }
+
+  template <class C, class T>
+  void backward(const C& call, const detail::GradientJob<T, Host>& job, std::byte* scratch) const {
+    static_assert(!std::same_as<T, double>, "attn: double runs on attn::Reference alone");
+    detail::cpu::Backward<C>(team(detail::cpu::work(call.problem)), call, scratch).run(*this, job);
   }
 
   template <class C, class Fold>

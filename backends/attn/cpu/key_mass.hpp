@@ -90,14 +90,10 @@ class KeyMass {
 
   void gather_lse(Worker& worker, View<const float> lse) const {
     std::fill_n(worker.lse, worker.sweep.panels() * Layout::kRows, kInfinity<float>);
-    for (int strip = 0; strip < worker.sweep.strips(); ++strip) {
-      for (int lane = 0; lane < worker.sweep.lanes(strip); ++lane) {
-        const int row = strip * Layout::kStripRows + lane;
-        const Site site = worker.sweep.query(row);
-        const float shift = *lse.at(call_.local(site.batch), site.head, site.q_index);
-        if (shift != -kInfinity<float>) worker.lse[row] = shift;
-      }
-    }
+    worker.sweep.for_each_row([&](int row, Site site) {
+      const float shift = *lse.at(call_.local(site.batch), site.head, site.q_index);
+      if (shift != -kInfinity<float>) worker.lse[row] = shift;
+    });
   }
 
   const Team& team_;

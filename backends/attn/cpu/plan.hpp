@@ -93,7 +93,8 @@ struct Blocking {
   }
 
   /// Wide blocks shrink until there are `wanted` in all. Narrow ones never do: that would read K and V twice.
-  Blocking(const Problem& problem, std::int32_t first, std::int64_t wanted, bool may_mix = true)
+  Blocking(const Problem& problem, std::int32_t first, std::int64_t wanted, bool may_mix = true,
+           std::int64_t most_rows = INT32_MAX)
       : first_sequence(first),
         kv_heads(problem.kv_heads),
         heads(problem.batch * problem.kv_heads),
@@ -103,7 +104,8 @@ struct Blocking {
                    : ceil_div(problem.queries, Layout::kStripRows) * (problem.heads / problem.kv_heads)) {
     const std::int64_t all = ceil_div(strips, Layout::kStrips);
     const std::int64_t fair = Layout::kStreams ? all : std::min(all, heads * all / wanted);
-    panels = static_cast<int>(std::clamp<std::int64_t>(fair, 1, most_panels(problem)));
+    panels = static_cast<int>(
+        std::clamp<std::int64_t>(fair, 1, std::min(most_panels(problem), most_rows / Layout::kRows)));
     per_head = ceil_div(all, panels);
   }
 

@@ -33,7 +33,8 @@ struct Logits {
   const std::int32_t* visible;  ///< null if the mask keeps them all
 };
 
-/// The loop that `attend` and `key_mass` share: a block of queries passes over tiles of keys, making logits.
+/// The loop that `attend`, `key_mass` and `backward` share: a block of queries passes over tiles of keys,
+/// making logits.
 template <class Layout, class C>
 class Sweep {
   static constexpr int kRows = Layout::kRows;
@@ -85,6 +86,27 @@ class Sweep {
     const PanelSites<Layout>& panel = sites_[row / kRows];
     const int own = row % kRows;
     return {head_.batch, panel.head[own], head_.kv_head, panel.q_pos[own], 0, panel.q_index[own], 0};
+  }
+
+  const PanelSites<Layout>& sites(int panel) const { return sites_[panel]; }
+
+  /// Calls `visit(row, query(row))` for each real query.
+  template <class Visit>
+  void for_each_row(const Visit& visit) const {
+    for (int strip = 0; strip < strips(); ++strip) {
+      for (int row = strip * kStripRows; row < strip * kStripRows + lanes(strip); ++row)
+        visit(row, query(row));
+    }
+  }
+
+  /// Widens, rotates and scales a query into a row of whole vectors.
+  void copy_query(Site site, float* row) const {
+    widen(call_.q.at(call_.local(site.batch), site.head, site.q_index), call_.q.stride(3), dim_, row);
+    if constexpr (!std::same_as<decltype(call_.rotation), NoRotation>) {
+      rotate_row(call_.rotation, call_.rotary_query(site), row);
+    }
+    const Floats scale = splat(pairing_.scale());
+    for (int c = 0; c < dim_; c += kLanes) store(row + c, load(row + c) * scale);
   }
 
   /// False if the mask's `classify` rules out all these keys for the whole block.
@@ -189,20 +211,13 @@ class Sweep {
     panel.mixes_heads = mixes;
   }
 
-  /// Widens, rotates and scales the block's queries into the layout's order. Padding is zeros.
+  /// Copies the block's queries into the layout's order. Padding is zeros.
   [[gnu::noinline]] void pack() {
     const std::int64_t stride = round_up(dim_, kLanes);
-    const Floats scale = splat(pairing_.scale());
     for (int strip = 0; strip < panels_ * Layout::kStrips; ++strip) {
       std::fill_n(rows_, kStripRows * stride, 0.0F);
       for (int lane = 0; strip < strips() && lane < lanes(strip); ++lane) {
-        const Site site = query(strip * kStripRows + lane);
-        float* const row = rows_ + lane * stride;
-        widen(call_.q.at(call_.local(site.batch), site.head, site.q_index), call_.q.stride(3), dim_, row);
-        if constexpr (!std::same_as<decltype(call_.rotation), NoRotation>) {
-          rotate_row(call_.rotation, call_.rotary_query(site), row);
-        }
-        for (int c = 0; c < dim_; c += kLanes) store(row + c, load(row + c) * scale);
+        copy_query(query(strip * kStripRows + lane), rows_ + lane * stride);
       }
       float* const panel = queries_ + std::int64_t{strip} / Layout::kStrips * kRows * width_;
       Layout::pack(rows_, stride, dim_,

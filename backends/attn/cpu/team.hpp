@@ -20,7 +20,7 @@
 namespace attn {
 
 /// A caller's thread pool. It must run `job(0)` to `job(count - 1)`, in any order and on any threads, and
-/// return when all have ended. Jobs do not throw, and never wait for one another.
+/// return when all have ended. Jobs do not throw, and none waits for a job that has not begun.
 using ParallelFor = std::function<void(int count, const std::function<void(int)>& job)>;
 
 namespace detail::cpu {
@@ -103,7 +103,8 @@ class Team {
       std::fegetenv(&own_mode);
       std::fesetenv(&callers_mode);
       try {
-        for (std::int64_t i = next++; i < count && !failed; i = next++) call(task, worker, i);
+        // A task that has left the queue runs, since a later one may wait for it.
+        for (std::int64_t i = 0; !failed && (i = next++) < count;) call(task, worker, i);
       } catch (...) {
         if (!failed.exchange(true)) failure = std::current_exception();
       }

@@ -38,7 +38,8 @@ class Scratch {
   /// What a caller must lend for `bytes` of use, wherever it starts.
   static std::int64_t to_lend(std::int64_t bytes) { return bytes + Arena::kAlignment; }
 
-  Scratch(std::int64_t bytes, Workspace<Space> lent, Space space = {}) {
+  Scratch(std::int64_t bytes, Workspace<Space> lent, Space space = {},
+          const char* size_query = "attn::workspace_bytes") {
     if (!lent.given()) {
       own_ = {{bytes}, Uninitialised{}, space};
       block_ = own_.data();
@@ -46,7 +47,7 @@ class Scratch {
     }
     if (lent.size() < to_lend(bytes) || !lent.contiguous()) {
       fail<ArgumentError>("workspace: it has ", lent.size(), " bytes; expected ", to_lend(bytes),
-                          " or more, contiguous. Ask attn::workspace_bytes for the size");
+                          " or more, contiguous. Ask ", size_query, " for the size");
     }
     block_ = lent.data() + (0 - reinterpret_cast<std::uintptr_t>(lent.data())) % Host::kAlignment;
   }

@@ -42,6 +42,8 @@ class SiteTable {
     owner_ = std::make_shared<const Tensor<Stored, Space>>(std::move(tensor));
   }
 
+  const Shape& shape() const { return table_.shape(); }
+
   /// Unchecked, for a policy that is called on the host without `bind`.
   ATTN_HD SiteTableView<T> view(const char* policy) const {
     check_readable<Space>(policy);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "attn/core/compose.hpp"
+#include "attn/core/dropout.hpp"
 #include "attn/core/error.hpp"
 #include "attn/core/policy.hpp"
 
@@ -74,7 +75,7 @@ auto diagnose_bias() {
 
 /// The policies of one attention, by value. Start from `attn::spec()`; each step returns a new spec.
 ///
-/// They apply in a fixed order: rotation, scale, score modifiers, position biases, mask, sinks.
+/// They apply in a fixed order: rotation, scale, score modifiers, position biases, mask, sinks, dropout.
 template <class R = detail::NoRotation, class M = detail::NoMask, class S = detail::NoModifier,
           class B = detail::NoModifier>
 class [[nodiscard]] Spec {
@@ -151,6 +152,9 @@ class [[nodiscard]] Spec {
     scaled.parts_.scale = factor;
     return scaled;
   }
+
+  /// The last step, for training: `attend` and `backward` then drop the same weights.
+  DropoutSpec<Spec> dropout(const Dropout& dropout) const { return {*this, dropout}; }
 
   /// For the library's operations.
   const detail::SpecParts<R, M, S, B>& parts() const { return parts_; }

@@ -66,8 +66,8 @@ template <Backend B, class S, Queries Q, TensorLike K, TensorLike V>
 auto attend(const B& backend, const S& spec, const Q& q, const K& k, const V& v,
             const detail::OptionsFor<B>& options = {}) {
   return detail::attend_new<Result<typename Q::Value, typename B::Space>>(
-      backend, detail::prepare("attend", detail::lender(backend), spec, options, q, k, v), options.workspace,
-      detail::starts_of(q));
+      backend, detail::prepare_with_dropout("attend", detail::lender(backend), spec, options, q, k, v),
+      options.workspace, detail::starts_of(q));
 }
 
 /// The same over a cache or a tile source.
@@ -75,25 +75,25 @@ template <Backend B, class S, Queries Q, KeyValues X>
 auto attend(const B& backend, const S& spec, const Q& q, const X& cache,
             const detail::OptionsFor<B>& options = {}) {
   return detail::attend_new<Result<typename Q::Value, typename B::Space>>(
-      backend, detail::prepare("attend", detail::lender(backend), spec, options, q, cache), options.workspace,
-      detail::starts_of(q));
+      backend, detail::prepare_with_dropout("attend", detail::lender(backend), spec, options, q, cache),
+      options.workspace, detail::starts_of(q));
 }
 
 /// `attend` into the caller's memory. Given a workspace too, `Cpu` allocates nothing.
 template <Backend B, class S, Queries Q, TensorLike K, TensorLike V>
 void attend_into(const B& backend, const S& spec, const Q& q, const K& k, const V& v,
                  const detail::OutputsFor<B, Q>& outputs, const detail::OptionsFor<B>& options = {}) {
-  detail::attend_given(backend,
-                       detail::prepare("attend_into", detail::lender(backend), spec, options, q, k, v),
-                       outputs, options.workspace, detail::starts_of(q));
+  detail::attend_given(
+      backend, detail::prepare_with_dropout("attend_into", detail::lender(backend), spec, options, q, k, v),
+      outputs, options.workspace, detail::starts_of(q));
 }
 
 template <Backend B, class S, Queries Q, KeyValues X>
 void attend_into(const B& backend, const S& spec, const Q& q, const X& cache,
                  const detail::OutputsFor<B, Q>& outputs, const detail::OptionsFor<B>& options = {}) {
-  detail::attend_given(backend,
-                       detail::prepare("attend_into", detail::lender(backend), spec, options, q, cache),
-                       outputs, options.workspace, detail::starts_of(q));
+  detail::attend_given(
+      backend, detail::prepare_with_dropout("attend_into", detail::lender(backend), spec, options, q, cache),
+      outputs, options.workspace, detail::starts_of(q));
 }
 
 /// The size of `Options::workspace` that `attend` and `key_mass` need for these shapes, on this backend with
@@ -106,10 +106,12 @@ std::int64_t workspace_bytes(const B& backend, const S& spec, const Q& q, const 
       detail::any_length("workspace_bytes", detail::make_source("workspace_bytes", options, keys...));
   const auto tables = detail::lender(backend, detail::CallUse::Measure);
   std::int64_t most = 0;
-  detail::for_each_even_part(detail::prepare("workspace_bytes", tables, spec, options, q, keys...),
-                             detail::starts_of(q), [&](const auto& part, const auto& /*sequences*/) {
-                               most = detail::larger(most, backend.workspace_bytes(part));
-                             });
+  if constexpr (detail::kDrops<S>) most = workspace_bytes(backend, spec.without_dropout(), q, keys...);
+  detail::for_each_even_part(
+      detail::prepare_with_dropout("workspace_bytes", tables, spec, options, q, keys...),
+      detail::starts_of(q), [&](const auto& part, const auto& /*sequences*/) {
+        most = detail::larger(most, backend.workspace_bytes(part));
+      });
   return most;
 }
 

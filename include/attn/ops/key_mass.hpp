@@ -36,7 +36,7 @@ template <Backend B, class S, Queries Q, class K, TensorLike L>
 auto key_mass(const B& backend, const S& spec, const Q& q, const K& k, const L& lse,
               const detail::OptionsFor<B>& options = {}) {
   const auto& lender = detail::lender(backend);
-  const auto call = detail::prepare("key_mass", lender, spec, options, q, k);
+  const auto call = detail::prepare("key_mass", lender, detail::without_dropout(spec), options, q, k);
   auto mass = detail::unfilled<Real<typename Q::Value>>(backend, detail::mass_shape(call.problem));
   detail::run_key_mass(backend, call, lse, mass.view(), options.workspace, detail::starts_of(q));
   return mass;
@@ -46,8 +46,10 @@ auto key_mass(const B& backend, const S& spec, const Q& q, const K& k, const L& 
 template <Backend B, class S, Queries Q, class K, TensorLike L>
 void key_mass_into(const B& backend, const S& spec, const Q& q, const K& k, const L& lse,
                    detail::RealViewFor<B, Q> mass, const detail::OptionsFor<B>& options = {}) {
-  detail::run_key_mass(backend, detail::prepare("key_mass", detail::lender(backend), spec, options, q, k),
-                       lse, mass, options.workspace, detail::starts_of(q));
+  detail::run_key_mass(
+      backend,
+      detail::prepare("key_mass", detail::lender(backend), detail::without_dropout(spec), options, q, k), lse,
+      mass, options.workspace, detail::starts_of(q));
 }
 
 }  // namespace attn

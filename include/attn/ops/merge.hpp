@@ -25,13 +25,13 @@ namespace detail {
 template <class B, class S, class Q, class... Keys>
 auto attend_part(const B& backend, const S& spec, const OptionsFor<B>& options, const Q& q,
                  const Keys&... keys) {
-  if (follows_length(spec.parts().rotation) && !options.length) {
+  if (follows_length(without_dropout(spec).parts().rotation) && !options.length) {
     fail<ArgumentError>(
         "attend_partial: the rotation follows the sequence's length, and a part does not show "
         "it; expected Options::length");
   }
   const auto tables = lender(backend);
-  auto call = prepare("attend_partial", tables, spec, options, q, keys...);
+  auto call = prepare_with_dropout("attend_partial", tables, spec, options, q, keys...);
   call.sinks = {};
   return attend_new<Partial<typename Q::Value, typename B::Space>>(backend, call, options.workspace);
 }
@@ -153,7 +153,8 @@ Result<T, typename B::Space> finish(const B& backend, const S& spec,
                                     const Partial<T, typename B::Space>& whole) {
   detail::check_partial("finish", whole);
   const auto tables = detail::lender(backend);
-  const auto sinks = detail::bind_sinks("finish", spec.parts().sinks, tables, whole.out.extent(1));
+  const auto sinks =
+      detail::bind_sinks("finish", detail::without_dropout(spec).parts().sinks, tables, whole.out.extent(1));
   Result<T, typename B::Space> result{detail::unfilled<T>(backend, whole.out.shape()),
                                       detail::unfilled<Real<T>>(backend, whole.lse.shape())};
   detail::for_each_row(backend, whole.lse.size(), whole.out.extent(3),

@@ -136,6 +136,7 @@ void check_encoding(const char* operation, const KeyEncoding& encoding, const R&
 template <class B, class S, class Q, class... Keys>
 auto prepare(const char* operation, const B& backend, const S& spec, const OptionsFor<B>& options, const Q& q,
              const Keys&... keys) {
+  static_assert(!kDrops<S>, "attn: dropout is for attend and backward; pass spec.without_dropout()");
   static_assert(
       requires { spec.parts(); }, "attn: policies go in a spec, as in attn::spec().mask(my_mask)");
   const auto source = make_source(operation, options, keys...);
@@ -186,6 +187,18 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
       rotation,
       mask,
       {score, bias, encoding.within_cache}};
+}
+
+/// `prepare` for the operations that carry out a spec's dropout.
+template <class B, class S, class Q, class... Keys>
+auto prepare_with_dropout(const char* operation, const B& backend, const S& spec,
+                          const OptionsFor<B>& options, const Q& q, const Keys&... keys) {
+  if constexpr (kDrops<S>) {
+    const auto call = prepare(operation, backend, spec.without_dropout(), options, q, keys...);
+    return DroppingCall<std::remove_const_t<decltype(call)>>{call, Draws::of(spec.dropout())};
+  } else {
+    return prepare(operation, backend, spec, options, q, keys...);
+  }
 }
 
 /// Results are laid out as q is, packed or not.

@@ -60,7 +60,7 @@ auto weights(const B& backend, const S& spec, const Q& q, const K& k,
              const detail::OptionsFor<B>& options = {}) {
   using R = Real<typename Q::Value>;
   const auto& lender = detail::lender(backend);
-  auto call = detail::prepare("weights", lender, spec, options, q, k);
+  auto call = detail::prepare("weights", lender, detail::without_dropout(spec), options, q, k);
   const Problem p = call.problem;
   const Shape shape{p.batch, p.heads, p.queries, p.keys};
   detail::check_fits<R>("weights", "the matrix", shape, backend.space(),

@@ -6,11 +6,13 @@
 #include <cstdlib>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "attn/core/error.hpp"
 #include "attn/core/lend.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/site.hpp"
+#include "attn/core/slopes.hpp"
 #include "attn/core/tensor.hpp"
 #include "attn/core/transfer.hpp"
 
@@ -19,13 +21,19 @@ namespace attn {
 namespace detail {
 
 struct T5View {
+  static constexpr Learned kLearned = Learned::T5;
+
   const float* by_distance;  ///< [heads, 2 * reach + 1]
   std::int32_t reach;
 
+  /// Within the head's row.
+  ATTN_HD ATTN_DETAIL_INLINE std::int32_t entry(Site s) const {
+    return reach + larger(-reach, smaller(s.q_pos - s.k_pos, reach));
+  }
+
   template <class Score>
   ATTN_HD ATTN_DETAIL_INLINE Score operator()(Score score, Site s) const {
-    const std::int32_t distance = larger(-reach, smaller(s.q_pos - s.k_pos, reach));
-    return score + static_cast<Score>(by_distance[s.head * (2 * reach + 1) + reach + distance]);
+    return score + static_cast<Score>(by_distance[s.head * (2 * reach + 1) + entry(s)]);
   }
 };
 
@@ -75,6 +83,8 @@ inline std::int32_t t5_bucket(std::int64_t distance, std::int64_t buckets = 32,
 /// opposite sign.
 class T5Bias {
  public:
+  static constexpr detail::Learned kLearned = detail::Learned::T5;
+
   /// `table` is [buckets, heads] in host memory, as a checkpoint's `relative_attention_bias` is.
   template <TensorLike X>
   explicit T5Bias(const X& table, const T5Options& options = {}) {
@@ -86,36 +96,49 @@ class T5Bias {
     t5_bucket(0, table.extent(0), options);
     const Tensor<float> biases = cast<float>(detail::Serial{}, table);
     const std::int64_t reach = options.max_distance;
-    Tensor<float> by_distance({table.extent(1), 2 * reach + 1});
+    Tables tables{table.shape(), Tensor<float>({table.extent(1), 2 * reach + 1}), {}};
     for (std::int64_t distance = -reach; distance <= reach; ++distance) {
       const std::int32_t bucket = t5_bucket(distance, table.extent(0), options);
+      tables.buckets.push_back(bucket);
       for (std::int64_t head = 0; head < table.extent(1); ++head) {
-        by_distance(head, reach + distance) = biases(bucket, head);
+        tables.by_distance(head, reach + distance) = biases(bucket, head);
       }
     }
-    by_distance_ = std::make_shared<const Tensor<float>>(std::move(by_distance));
+    tables_ = std::make_shared<const Tables>(std::move(tables));
   }
+
+  /// [buckets, heads].
+  const Shape& shape() const { return tables_->shape; }
+
+  /// The bucket of each distance from -max_distance to max_distance.
+  const std::vector<std::int32_t>& buckets_by_distance() const { return tables_->buckets; }
 
   template <class Score>
   Score operator()(Score score, Site site) const {
-    return view(by_distance_->data())(score, site);
+    return view(tables_->by_distance.data())(score, site);
   }
 
   template <class Backend>
   detail::T5View bind(const Backend& backend, const Problem& problem) const {
-    if (problem.heads != by_distance_->extent(0)) {
-      detail::fail<ShapeError>("position::T5Bias: the table has ", by_distance_->extent(0),
-                               " heads and q has ", problem.heads, "; expected one column per query head");
+    if (problem.heads != shape()[1]) {
+      detail::fail<ShapeError>("position::T5Bias: the table has ", shape()[1], " heads and q has ",
+                               problem.heads, "; expected one column per query head");
     }
-    return view(lend(backend, *by_distance_));
+    return view(lend(backend, tables_->by_distance));
   }
 
  private:
+  struct Tables {
+    Shape shape;
+    Tensor<float> by_distance;
+    std::vector<std::int32_t> buckets;
+  };
+
   detail::T5View view(const float* table) const {
-    return {table, static_cast<std::int32_t>(by_distance_->extent(1) / 2)};
+    return {table, static_cast<std::int32_t>(tables_->buckets.size() / 2)};
   }
 
-  std::shared_ptr<const Tensor<float>> by_distance_;
+  std::shared_ptr<const Tables> tables_;
 };
 
 }  // namespace position

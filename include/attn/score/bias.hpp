@@ -6,6 +6,7 @@
 #include "attn/core/macros.hpp"
 #include "attn/core/site.hpp"
 #include "attn/core/site_table.hpp"
+#include "attn/core/slopes.hpp"
 
 namespace attn {
 
@@ -13,6 +14,8 @@ namespace detail {
 
 template <class T>
 struct BiasView {
+  static constexpr Learned kLearned = Learned::Bias;
+
   SiteTableView<T> table;
 
   template <class Score>
@@ -35,10 +38,13 @@ template <Element T, class Space = Host>
 class Bias {
  public:
   static constexpr bool kHidesKeys = true;
+  static constexpr detail::Learned kLearned = detail::Learned::Bias;
 
   explicit Bias(Tensor<T, Space> tensor) : table_(std::move(tensor)) {}
   explicit Bias(View<const T, Space> view) : table_(view) {}
   explicit Bias(View<T, Space> view) : table_(view) {}
+
+  const Shape& shape() const { return table_.shape(); }
 
   template <class Score>
   Score operator()(Score score, Site site) const {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "attn/core/dual.hpp"
 #include "attn/core/error.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/math.hpp"

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <type_traits>
+
+#include "attn/core/macros.hpp"
+#include "attn/core/math.hpp"
+
+namespace attn::math {
+
+/// A number and its derivative. `backward` passes one through a modifier that is a template on the score's
+/// type. Such a modifier may use arithmetic, comparisons, `std::max` and the like, and the functions below:
+/// as `attn::math::tanh(score)`, or as `log(score)` after `using std::log`.
+template <std::floating_point R>
+struct Dual {
+  R value = 0;
+  R slope = 0;
+
+  Dual() = default;
+  ATTN_HD Dual(R number, R derivative) : value(number), slope(derivative) {}
+
+  /// A constant.
+  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  ATTN_HD Dual(Number constant) : value(static_cast<R>(constant)) {}
+
+  /// There is no way back to a plain number. A cast ends here, and so does a call such as `std::tanh(score)`,
+  /// which finds the overload for `long double`.
+  template <std::floating_point Plain>
+  ATTN_HD explicit(!std::same_as<Plain, long double>) operator Plain() const {
+    static_assert(sizeof(Plain) == 0,
+                  "attn: backward cannot follow this modifier, which casts its score or gives it to a std:: "
+                  "function. Use attn::math::tanh(score), or log(score) after `using std::log`, or add "
+                  "`float derivative(float score, attn::Site) const`");
+    return {};
+  }
+
+  ATTN_HD friend Dual operator+(Dual a) { return a; }
+  ATTN_HD friend Dual operator-(Dual a) { return {-a.value, -a.slope}; }
+  ATTN_HD friend Dual operator+(Dual a, Dual b) { return {a.value + b.value, a.slope + b.slope}; }
+  ATTN_HD friend Dual operator-(Dual a, Dual b) { return {a.value - b.value, a.slope - b.slope}; }
+  ATTN_HD friend Dual operator*(Dual a, Dual b) {
+    return {a.value * b.value, a.slope * b.value + a.value * b.slope};
+  }
+  ATTN_HD friend Dual operator/(Dual a, Dual b) {
+    const R ratio = a.value / b.value;
+    return {ratio, (a.slope - ratio * b.slope) / b.value};
+  }
+
+  ATTN_HD Dual& operator+=(Dual other) { return *this = *this + other; }
+  ATTN_HD Dual& operator-=(Dual other) { return *this = *this - other; }
+  ATTN_HD Dual& operator*=(Dual other) { return *this = *this * other; }
+  ATTN_HD Dual& operator/=(Dual other) { return *this = *this / other; }
+
+  ATTN_HD friend bool operator==(Dual a, Dual b) { return a.value == b.value; }
+  ATTN_HD friend bool operator<(Dual a, Dual b) { return a.value < b.value; }
+  ATTN_HD friend bool operator>(Dual a, Dual b) { return a.value > b.value; }
+  ATTN_HD friend bool operator<=(Dual a, Dual b) { return a.value <= b.value; }
+  ATTN_HD friend bool operator>=(Dual a, Dual b) { return a.value >= b.value; }
+
+  ATTN_HD friend Dual log(Dual x) { return {std::log(x.value), x.slope / x.value}; }
+  ATTN_HD friend Dual log1p(Dual x) { return {std::log1p(x.value), x.slope / (1 + x.value)}; }
+  ATTN_HD friend Dual sin(Dual x) { return {std::sin(x.value), x.slope * std::cos(x.value)}; }
+  ATTN_HD friend Dual cos(Dual x) { return {std::cos(x.value), -x.slope * std::sin(x.value)}; }
+  ATTN_HD friend Dual abs(Dual x) { return x.value < 0 ? -x : x; }
+  ATTN_HD friend Dual fabs(Dual x) { return abs(x); }
+  ATTN_HD friend Dual fmax(Dual a, Dual b) { return a < b ? b : a; }
+  ATTN_HD friend Dual fmin(Dual a, Dual b) { return b < a ? b : a; }
+
+  // A constant stays one where these two are infinitely steep.
+  ATTN_HD friend Dual sqrt(Dual x) {
+    const R root = std::sqrt(x.value);
+    return {root, x.slope == 0 ? 0 : x.slope / (2 * root)};
+  }
+  ATTN_HD friend Dual pow(Dual x, Dual y) {
+    const R power = std::pow(x.value, y.value);
+    return {power, (x.slope == 0 ? 0 : x.slope * y.value * std::pow(x.value, y.value - 1)) +
+                       (y.slope == 0 ? 0 : y.slope * power * std::log(x.value))};
+  }
+};
+
+template <class R>
+ATTN_HD ATTN_DETAIL_INLINE Dual<R> exp(Dual<R> x) {
+  const R power = exp(x.value);
+  return {power, x.slope * power};
+}
+
+template <class R>
+ATTN_HD ATTN_DETAIL_INLINE Dual<R> tanh(Dual<R> x) {
+  const R y = tanh(x.value);
+  return {y, x.slope * (1 - y) * (1 + y)};
+}
+
+template <class A, class B, class Common = std::common_type_t<A, B>, class R = decltype(Common::slope)>
+ATTN_HD ATTN_DETAIL_INLINE Dual<R> select(bool condition, A if_true, B if_false) {
+  const Dual<R> yes = if_true;
+  const Dual<R> no = if_false;
+  return {select(condition, yes.value, no.value), select(condition, yes.slope, no.slope)};
+}
+
+}  // namespace attn::math
