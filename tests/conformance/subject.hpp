@@ -6,6 +6,7 @@
 #include "attn/library.hpp"
 #include "conformance/pages.hpp"
 #include "conformance/specs.hpp"
+#include "conformance/training.hpp"
 
 // The backend under test, from host tensors to host tensors. The suite is compiled once, and linked with each
 // backend's definitions, which subject_on.hpp makes. So nvcc never sees the reference, nor the suite a
@@ -41,6 +42,11 @@ Outcome<T> run_in_parts(const Recipe& recipe, const attn::Tensor<T>& q, Input<T>
 template <class Stored, class T>
 Outcome<T> run(const AnyMask& mask, const attn::Tensor<T>& q, const Pages<Stored, T>& pages,
                const attn::Options<>& options);
+
+/// `attend`, then `backward`. It reads all of the recipe but `rotary`. fp16 takes no policies.
+template <class T>
+training::Trained<T> train(const Recipe& recipe, const training::Policies& policies,
+                           const training::Step<T>& step, const attn::Options<>& options = {});
 
 /// x w^T.
 template <class T>

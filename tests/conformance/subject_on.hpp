@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -116,6 +118,51 @@ Outcome<T> run(const AnyMask& mask, const attn::Tensor<T>& q, const Pages<Stored
 }
 
 template <class T>
+training::Trained<T> train(const Recipe& recipe, const training::Policies& policies,
+                           const training::Step<T>& step, const attn::Options<>& options) {
+  const auto backend = subject_backend();
+  const std::int64_t heads = step.q.extent(1);
+  Stage stage;
+  const auto q = stage(step.q.view(), recipe.layout);
+  const auto k = stage(step.k.view(), recipe.layout);
+  const auto v = stage(step.v.view(), recipe.layout);
+  const attn::ResultView<T, Space> grad{stage(step.grad_out.view(), recipe.layout),
+                                        stage(step.grad_lse.view())};
+  const auto own_options = stage(options);
+  // Whatever `backward` leaves unwritten stays NaN.
+  const auto spoiled = [&]<class Number>(Number nan, const attn::Shape& shape,
+                                         Layout layout = Layout::Packed) {
+    attn::Tensor<Number> nans(shape);
+    std::fill(nans.begin(), nans.end(), nan);
+    const auto view = stage(std::as_const(nans).view(), layout);
+    return attn::View<Number, Space>(const_cast<Number*>(view.data()), view.shape(), view.strides());
+  };
+  const attn::GradientOutputs<T, Space> grads{spoiled(T(NAN), q.shape(), recipe.layout),
+                                              spoiled(T(NAN), k.shape(), recipe.layout),
+                                              spoiled(T(NAN), v.shape(), recipe.layout),
+                                              spoiled(NAN, policies.bias.shape()),
+                                              spoiled(NAN, policies.t5_table.shape()),
+                                              spoiled(NAN, recipe.sink ? attn::Shape{heads} : attn::Shape{})};
+  const auto with = [&](const auto& spec) -> training::Trained<T> {
+    const auto result = attn::attend(backend, spec, q, k, v, own_options);
+    attn::backward_into(backend, spec, q, k, v, result, grad, grads, own_options);
+    const auto host = [&](const auto& x) { return attn::to_host(backend, x); };
+    return {host(result.out),
+            {host(grads.q), host(grads.k), host(grads.v), host(grads.bias), host(grads.t5_table),
+             host(grads.sinks)}};
+  };
+  // Every form is several kernels to compile, so each 16-bit type takes one of the two.
+  if constexpr (std::same_as<T, attn::bf16>) {
+    return with(policies.spec(backend, recipe, heads));
+  } else {
+    if constexpr (std::same_as<T, float>) {
+      if (policies.any()) return with(policies.spec(backend, recipe, heads));
+    }
+    return with(recipe.with_sinks(recipe.masked(), heads));
+  }
+}
+
+template <class T>
 attn::Tensor<T> multiply(const attn::Tensor<T>& x, const attn::Tensor<T>& w) {
   Stage stage;
   const auto y = stage.room<T>({x.extent(0), w.extent(0)}, Layout::Packed);
@@ -135,6 +182,9 @@ using attn::bf16;
 using attn::f16;
 using attn::Options;
 using attn::Tensor;
+using training::Policies;
+using training::Step;
+using training::Trained;
 
 template Outcome<float> run(const Recipe&, const Tensor<float>&, Input<float>, Input<float>,
                             const Options<>&);
@@ -149,6 +199,9 @@ template Outcome<float> run(const AnyMask&, const Tensor<float>&, const Pages<st
 template Outcome<bf16> run(const AnyMask&, const Tensor<bf16>&, const Pages<std::int8_t, bf16>&,
                            const Options<>&);
 template Outcome<bf16> run(const AnyMask&, const Tensor<bf16>&, const Pages<bf16, bf16>&, const Options<>&);
+template Trained<float> train(const Recipe&, const Policies&, const Step<float>&, const Options<>&);
+template Trained<bf16> train(const Recipe&, const Policies&, const Step<bf16>&, const Options<>&);
+template Trained<f16> train(const Recipe&, const Policies&, const Step<f16>&, const Options<>&);
 template Tensor<float> multiply(const Tensor<float>&, const Tensor<float>&);
 template Tensor<bf16> multiply(const Tensor<bf16>&, const Tensor<bf16>&);
 template Tensor<f16> multiply(const Tensor<f16>&, const Tensor<f16>&);
