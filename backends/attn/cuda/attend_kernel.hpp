@@ -6,6 +6,7 @@
 #include "attn/core/macros.hpp"
 #include "attn/core/source.hpp"
 #include "attn/cuda/destination.hpp"
+#include "attn/cuda/dropping.hpp"
 #include "attn/cuda/float_cores.hpp"
 #include "attn/cuda/plan.hpp"
 #include "attn/cuda/readers.hpp"
@@ -26,6 +27,7 @@ struct AttendKernel {
   using V = SharedTile<Tiles, Tiles::kKeys, K::kEnd>;
   using WarpSoftmax = Softmax<Tiles, V::kEnd>;
   using BlockSites = Sites<Tiles, WarpSoftmax::kEnd>;
+  using BlockDropping = Dropping<Tiles, C, BlockSites, BlockSites::kEnd>;
 
   struct alignas(16) Task {
     Head head;
@@ -34,7 +36,7 @@ struct AttendKernel {
   };
 
   // At size 128, the two products' accumulators alone take three quarters of a thread's registers.
-  using OwnTask = Parked<Task, BlockSites::kEnd>;
+  using OwnTask = Parked<Task, BlockDropping::kEnd>;
   using OwnQueries = Parked<QueryBlock, OwnTask::kEnd>;
   using OwnKeys = Parked<EvenRows<typename C::Value>, OwnQueries::kEnd>;
   using OwnValues = Parked<EvenRows<typename C::Value>, OwnKeys::kEnd>;
@@ -79,6 +81,7 @@ struct AttendKernel {
     const QueryBlock block = folding.block(own.kv_head, index / kv_heads % per_head);
     Q::load(QueryReader<C>{call, call.local(own.batch), block}, 0, block.rows());
     BlockSites::store_rows(call, own, block, [](Site /*site*/) { return 0.0F; });
+    BlockDropping::store_rows(call, own, block);
     if (simt::thread() == 0) {
       const std::int32_t count = call.source.count(own);
       OwnTask::set({own, count, simt::block() % destination.parts.count});
@@ -117,7 +120,7 @@ struct AttendKernel {
       simt::wait_copies<0>();
       simt::sync_block();  // K has come, and the last V and key sites are used up
       V::load(ValueReader<C>{call, head()}, OwnValues::get(), first_key(step.tile), keys_in(step.tile));
-      if (!plain) BlockSites::store_keys(call, head(), first_key(step.tile), keys_in(step.tile));
+      if (!plain || kDrops<C>) BlockSites::store_keys(call, head(), first_key(step.tile), keys_in(step.tile));
       Logits<Tiles> logits{};
       if (busy) Products<Tiles>::template multiply_keys<Q, K>(logits, dim);
 
@@ -128,7 +131,8 @@ struct AttendKernel {
         if (!plain)
           BlockSites::apply(call, head(), OwnTask::get().count, scaling.early, step.full, keys_in(step.tile),
                             logits);
-        const auto weights = softmax.weigh(logits, scaling.late_log2, plain);
+        const auto weights = softmax.weigh(logits, scaling.late_log2, plain,
+                                           [&](Logits<Tiles>& all) { BlockDropping::apply(call, all); });
         Products<Tiles>::template multiply_values<V>(softmax.sums, weights, dim, value_dim);
       }
       step = next;
@@ -142,7 +146,8 @@ struct AttendKernel {
     const int rows = OwnQueries::get().rows() - Tiles::first_row();
     ATTN_DETAIL_GPU_UNROLL
     for (int row = 0; row < WarpSoftmax::kLaneRows; ++row) {
-      const Denominator denominator = softmax.normalise(row, scaling.late, spoiled);
+      const Denominator denominator =
+          softmax.normalise(row, scaling.late, dropout_gain(inputs.call), spoiled);
       const auto site = BlockSites::row(row / 2, row % 2);
       if (Logits<Tiles>::row(row / 2, row % 2) < rows) {
         destination.write(inputs.call.problem, {inputs.call.local(task.head.batch), site.head, site.index},

@@ -3,13 +3,16 @@
 #include <cuda_runtime.h>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 
 #include "attn/core/call.hpp"
+#include "attn/core/gradient_job.hpp"
 #include "attn/core/ranking.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/core/view.hpp"
 #include "attn/cuda/attend.hpp"
+#include "attn/cuda/backward.hpp"
 #include "attn/cuda/device.hpp"
 #include "attn/cuda/launch.hpp"
 #include "attn/cuda/matmul.hpp"
@@ -69,6 +72,17 @@ struct Cuda {
   void key_mass(const C& call, View<const float, Device> lse, View<float, Device> mass,
                 detail::Workspace<Device> workspace) const {
     detail::gpu::key_mass(queue(), call, lse, mass, workspace);
+  }
+
+  template <class C>
+  std::int64_t backward_bytes(const C& call) const {
+    return detail::gpu::BackwardPlan<C>(call, nullptr).arena.used();
+  }
+
+  template <class C, class T>
+  void backward(const C& call, const detail::GradientJob<T, Device>& job, std::byte* scratch) const {
+    static_assert(!std::same_as<T, double>, "attn: double runs on attn::Reference alone");
+    detail::gpu::backward(queue(), call, job, scratch);
   }
 
   /// A template, so that only programs that evict compile its kernel.

@@ -22,6 +22,37 @@ struct Parts {
   std::int32_t count = 1;
 };
 
+template <class Out>
+ATTN_DETAIL_DEVICE Packet<Out, 2> rounded(float first, float second) {
+  if constexpr (std::same_as<Out, float>) {
+    return {{first, second}};
+  } else {
+    return detail::bit_cast<Packet<Out, 2>>(simt::pack<Out>(first, second));
+  }
+}
+
+/// Writes `sums[n][2 * half]` and the next, times `kept`, at channel 8n of a row that has `width` left.
+template <class Out, class Sum, int Tiles>
+ATTN_DETAIL_DEVICE void write_row(Out* row, std::int64_t stride, int width, float kept,
+                                  const Sum (&sums)[Tiles][4], int half) {
+  const auto pair = [&](int n) {
+    return rounded<Out>(static_cast<float>(sums[n][2 * half]) * kept,
+                        static_cast<float>(sums[n][2 * half + 1]) * kept);
+  };
+  if (stride == 1 && width % 2 == 0 && reinterpret_cast<std::uintptr_t>(row) % (2 * sizeof(Out)) == 0) {
+    ATTN_DETAIL_GPU_UNROLL
+    for (int n = 0; n < Tiles; ++n) {
+      if (8 * n < width) simt::store_global(row + 8 * n, pair(n));
+    }
+  } else {
+    ATTN_DETAIL_GPU_UNROLL
+    for (int n = 0; n < Tiles; ++n, row += 8 * stride) {
+      if (8 * n < width) row[0] = pair(n).at[0];
+      if (8 * n + 1 < width) row[stride] = pair(n).at[1];
+    }
+  }
+}
+
 /// Where the attention kernel writes: to `parts` if there are several, else to whichever of `out` and
 /// `wide_out` is given. The choice is made at run time, so that one kernel serves all three.
 template <class T>
@@ -51,37 +82,6 @@ struct Destination {
     float* const row = parts.count > 1 ? parts.values + slot * p.value_dim + channel
                                        : wide_out.at(at.batch, at.head, at.token, channel);
     write_row(row, parts.count > 1 ? 1 : wide_out.stride(3), width, sunk.kept, sums, half);
-  }
-
- private:
-  template <class Out, class Sum, int Tiles>
-  ATTN_DETAIL_DEVICE static void write_row(Out* row, std::int64_t stride, int width, float kept,
-                                           const Sum (&sums)[Tiles][4], int half) {
-    const auto pair = [&](int n) {
-      return rounded<Out>(static_cast<float>(sums[n][2 * half]) * kept,
-                          static_cast<float>(sums[n][2 * half + 1]) * kept);
-    };
-    if (stride == 1 && width % 2 == 0 && reinterpret_cast<std::uintptr_t>(row) % (2 * sizeof(Out)) == 0) {
-      ATTN_DETAIL_GPU_UNROLL
-      for (int n = 0; n < Tiles; ++n) {
-        if (8 * n < width) simt::store_global(row + 8 * n, pair(n));
-      }
-    } else {
-      ATTN_DETAIL_GPU_UNROLL
-      for (int n = 0; n < Tiles; ++n, row += 8 * stride) {
-        if (8 * n < width) row[0] = pair(n).at[0];
-        if (8 * n + 1 < width) row[stride] = pair(n).at[1];
-      }
-    }
-  }
-
-  template <class Out>
-  ATTN_DETAIL_DEVICE static Packet<Out, 2> rounded(float first, float second) {
-    if constexpr (std::same_as<Out, float>) {
-      return {{first, second}};
-    } else {
-      return detail::bit_cast<Packet<Out, 2>>(simt::pack<Out>(first, second));
-    }
   }
 };
 

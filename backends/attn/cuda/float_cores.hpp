@@ -21,7 +21,7 @@ struct FloatCores {
   using Sums = Fragment<Sum, 1, Tiles::kWarpChannels>;
   static constexpr int kWeightExponent = 0;
 
-  /// logits += Q K^T.
+  /// logits += Q K^T. If Q has only 8 rows, the other 8 repeat them.
   template <class Q, class K>
   ATTN_DETAIL_DEVICE static void multiply_keys(Logits<Tiles>& logits, int dim) {
     const int query_row = Q::offset(Tiles::first_row() + Sums::row(0, 0), 0);
@@ -32,7 +32,7 @@ struct FloatCores {
       ATTN_DETAIL_GPU_ROLL
       for (int chunk = first / 4; 4 * chunk < smaller(dim, first + K::kRunChannels); ++chunk) {
         const Four queries[2] = {simt::load_shared<Four>(Q::moved(query_row, 0, chunk)),
-                                 simt::load_shared<Four>(Q::moved(query_row, 8, chunk))};
+                                 simt::load_shared<Four>(Q::moved(query_row, 8 % Q::kRows, chunk))};
         ATTN_DETAIL_GPU_UNROLL
         for (int column = 0; column < Tiles::kKeys / 4; ++column) {
           const auto key = simt::load_shared<Four>(K::moved(key_rows[column % 2], column / 2 * 8, chunk));

@@ -37,6 +37,14 @@ class Folding {
         token_blocks_(static_cast<std::int32_t>(ceil_div(queries_, tokens_))),
         head_blocks_(static_cast<std::int32_t>(ceil_div(group_, heads_))) {}
 
+  /// With one head to a block.
+  static Folding apart(const Problem& p, int rows) {
+    Folding folding(p, rows);
+    folding.heads_ = 1;
+    folding.head_blocks_ = folding.group_;
+    return folding;
+  }
+
   /// Per KV head.
   ATTN_HD std::int64_t blocks() const { return std::int64_t{token_blocks_} * head_blocks_; }
 

@@ -59,6 +59,7 @@ class SharedTile {
   static_assert(Base % 128 == 0 && kChunks % kGroup == 0 && kGroup >= 4);
 
  public:
+  static constexpr int kRows = Rows;
   static constexpr int kEnd = Base + Rows * kPitch;
 
   /// Padding is loaded, and may be skipped, in runs of this many channels.
@@ -91,6 +92,21 @@ class SharedTile {
   template <class Reader>
   ATTN_DETAIL_DEVICE static void load(const Reader& reader, std::int32_t first, int rows) {
     load(reader, reader.even(), first, rows);
+  }
+
+  /// Replaces each word of the first `width` channels by `change(row, word)`; the whole block calls it.
+  template <class Change>
+  ATTN_DETAIL_DEVICE static void rewrite(int width, const Change& change) {
+    ATTN_DETAIL_GPU_ROLL
+    for (int row = own_row(); row < Rows; row += kRowsAtOnce) {
+      ATTN_DETAIL_GPU_ROLL
+      for (int chunk = own_chunk(); chunk * kElements < width; chunk += kGroup) {
+        auto words = simt::load_shared<Packet<std::uint32_t, 4>>(offset(row, chunk));
+        ATTN_DETAIL_GPU_UNROLL
+        for (std::uint32_t& word : words.at) word = change(row, word);
+        simt::store_shared(offset(row, chunk), words);
+      }
+    }
   }
 
  private:

@@ -70,6 +70,13 @@ class Sites {
     return simt::load_shared<Row>(Base + (Tiles::first_row() + Logits<Tiles>::row(m, half)) * kRowBytes);
   }
 
+  /// The position and the index of each of two neighbouring keys.
+  using KeyPair = Packet<std::int32_t, 4>;
+
+  ATTN_DETAIL_DEVICE static KeyPair key_pair(int n) {
+    return simt::load_shared<KeyPair>(kKeysBase + Logits<Tiles>::column(n) * 8);
+  }
+
   /// Applies `scale` and the modifiers. Unless `full`, it then hides what the mask does, and all beyond
   /// `keys`. `count` is that of the whole head.
   template <class C>
@@ -97,13 +104,6 @@ class Sites {
 
  private:
   static constexpr int kRowBytes = sizeof(Row);
-
-  /// The position and the index of each of two neighbouring keys.
-  using KeyPair = Packet<std::int32_t, 4>;
-
-  ATTN_DETAIL_DEVICE static KeyPair key_pair(int n) {
-    return simt::load_shared<KeyPair>(kKeysBase + Logits<Tiles>::column(n) * 8);
-  }
 
   ATTN_DETAIL_DEVICE static Site site(Head head, const Row& query, const KeyPair& pair, int key) {
     return {head.batch,       query.head,  head.kv_head,        query.position,

@@ -28,6 +28,12 @@ ATTN_DETAIL_DEVICE Number sum_lanes(Number value) {
   return value;
 }
 
+/// The largest among the four lanes that share a row.
+ATTN_DETAIL_DEVICE float row_peak(float own) {
+  const float pair = std::fmax(own, simt::shuffle_xor(own, 1));
+  return std::fmax(pair, simt::shuffle_xor(pair, 2));
+}
+
 /// A row's softmax denominator, as `total` times e to the `peak`. A row that saw no key has a total of 0.
 struct alignas(8) Denominator {
   float peak;
@@ -57,9 +63,10 @@ class Softmax {
   }
 
   /// Turns a tile's logits into weights, and brings the sums to their scale. `all_visible` says that a logit
-  /// of minus infinity can only be an overflow.
+  /// of minus infinity can only be an overflow. `drop` may zero weights, once the totals have them.
+  template <class Drop>
   ATTN_DETAIL_DEVICE typename Multiplier::Weights weigh(Logits<Tiles>& logits, float scale_log2,
-                                                        bool all_visible) {
+                                                        bool all_visible, const Drop& drop) {
     auto totals = simt::load_shared<Totals>(totals_offset());
     float factors[kLaneRows];
     bool rose = false;
@@ -81,6 +88,7 @@ class Softmax {
       }
     }
     simt::store_shared(totals_offset(), totals);
+    drop(logits);
     const auto weights = Multiplier::weights(logits);
     // Peaks soon stop rising. The branch also ends the logits' life before the second product, where ptxas
     // would otherwise overlap the two and spill.
@@ -91,11 +99,12 @@ class Softmax {
     return weights;
   }
 
-  /// Divides one of this lane's rows by its total. `scale` is what the logits still lacked.
-  ATTN_DETAIL_DEVICE Denominator normalise(int row, float scale, bool spoiled) {
+  /// Divides one of this lane's rows by its total, and multiplies it by `gain`. `scale` is what the logits
+  /// still lacked.
+  ATTN_DETAIL_DEVICE Denominator normalise(int row, float scale, float gain, bool spoiled) {
     const Sum own = simt::load_shared<Totals>(totals_offset()).at[row];
     const Sum total = sum_lanes<1, 2>(spoiled ? kNotANumber : own);
-    rescale(row, total == 0 ? 0 : 1 / total);
+    rescale(row, total == 0 ? 0 : gain / total);
     return {total == 0 ? -kInfinity<float> : simt::multiply(peaks_[row], scale),
             static_cast<float>(total) / (1 << Multiplier::kWeightExponent)};
   }
@@ -106,22 +115,11 @@ class Softmax {
 
   ATTN_DETAIL_DEVICE static int totals_offset() { return Base + simt::thread() * int{sizeof(Totals)}; }
 
-  /// The `i`th of this lane's elements in its `row`th row.
-  template <class Matrix>
-  ATTN_DETAIL_DEVICE static auto& element(Matrix& matrix, int row, int i) {
-    return matrix.at[row / 2][i / 2][row % 2 * 2 + i % 2];
-  }
-
   ATTN_DETAIL_DEVICE static float lane_peak(const Logits<Tiles>& logits, int row) {
     float peak = element(logits, row, 0);
     ATTN_DETAIL_GPU_UNROLL
     for (int i = 1; i < kLaneColumns; ++i) peak = std::fmax(peak, element(logits, row, i));
     return peak;
-  }
-
-  ATTN_DETAIL_DEVICE static float row_peak(float own) {
-    const float pair = std::fmax(own, simt::shuffle_xor(own, 1));
-    return std::fmax(pair, simt::shuffle_xor(pair, 2));
   }
 
   ATTN_DETAIL_DEVICE void rescale(int row, Sum factor) {

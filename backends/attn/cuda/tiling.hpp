@@ -41,6 +41,13 @@ struct Tiling {
   }
 };
 
+/// Uses half of a tile's 16 rows, where shared memory holds no more. For fp32 alone.
+template <class Tiles>
+struct HalfTiling : Tiles {
+  static_assert(Tiles::kRows == 16);
+  static constexpr int kRows = 8;
+};
+
 /// A warp's share of a matrix, laid out as `mma` returns it: in `at[m][n]`, a lane holds rows 16m + lane / 4
 /// and 8 below it, each at columns 8n + 2 (lane % 4) and the next.
 template <class Number, int RowTiles, int Columns>
@@ -52,6 +59,12 @@ struct Fragment {
   ATTN_DETAIL_DEVICE static int row(int m, int half) { return 16 * m + 8 * half + lane() / 4; }
   ATTN_DETAIL_DEVICE static int column(int n) { return 8 * n + 2 * (lane() % 4); }
 };
+
+/// The `i`th of this lane's elements in its `row`th row of a fragment.
+template <class Matrix>
+ATTN_DETAIL_DEVICE auto& element(Matrix& matrix, int row, int i) {
+  return matrix.at[row / 2][i / 2][row % 2 * 2 + i % 2];
+}
 
 template <class Tiles>
 using Logits = Fragment<float, Tiles::kRowTiles, Tiles::kKeys>;
@@ -97,6 +110,24 @@ auto with_mass_tiling(Problem p, const Use& use) {
   p.value_dim = 0;
   if (checked_head_size(p) <= 128) return use(Tiling<T, 128, 64, 1, 4, 1, 2>{});
   return use(Tiling<T, kMaxDim, 16 * kLargeTiles, 1, kLargeTiles, 1, 1>{});
+}
+
+/// The same for `backward`. A block holds two tiles of `kRows` tokens, and takes two of `kKeys` past them.
+/// The keys' kernel has two sums, so a warp takes half as many rows as in `attend`.
+template <class T, class Use>
+auto with_gradient_tiling(const Problem& p, const Use& use) {
+  const std::int64_t size = checked_head_size(p);
+  if constexpr (std::same_as<T, float>) {
+    if (size <= 64) return use(Tiling<T, 64, 16, 1, 4, 1, 2>{});
+    if (size <= 128) return use(Tiling<T, 128, 16, 1, 2, 2, 2>{});
+    if (size <= 256) return use(Tiling<T, 256, 16, 1, 1, 4, 2>{});
+    return use(HalfTiling<Tiling<T, kMaxDim, 8, 1, 1, 8, 1>>{});
+  } else {
+    if (size <= 64) return use(Tiling<T, 64, 32, 2, 4, 1, 2>{});
+    if (size <= 128) return use(Tiling<T, 128, 32, 1, 4, 1, 2>{});
+    if (size <= 256) return use(Tiling<T, 256, 32, 1, 2, 2, 2>{});
+    return use(Tiling<T, kMaxDim, 16, 1, 1, 4, 2>{});
+  }
 }
 
 }  // namespace attn::detail::gpu

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "attn/core/gradient_job.hpp"
+#include "attn/core/rotate.hpp"
+#include "attn/core/scratch.hpp"
+#include "attn/cuda/attend.hpp"
+#include "attn/cuda/gradient_kernels.hpp"
+#include "attn/cuda/launch.hpp"
+#include "attn/cuda/table_plan.hpp"
+#include "attn/cuda/tiling.hpp"
+
+// The host's side of `backward`: scratch memory and launches. It reads no device memory.
+
+namespace attn::detail::gpu {
+
+/// Takes the gradient of rotated queries, or keys, back through the rotation, and rounds it once.
+template <class C, class T = typename C::Value>
+struct TurnBack {
+  C call;
+  bool of_keys;
+  View<const float, Device> from;
+  View<T, Device> to;
+
+  ATTN_HD void operator()(std::int64_t row, Lane lane) const {
+    const Place at = place_of(row, to.extent(1), to.extent(2));
+    const float* const turned = from.at(at.batch, at.head, at.token);
+    const auto channel = [&](int c) -> T& { return *to.at(at.batch, at.head, at.token, c); };
+    // A slot beyond the count has no position.
+    const bool turns = !of_keys || at.token < call.source.count({at.batch, at.head});
+    const Pairing pairing = turns ? call.rotation.pairing() : Pairing{};
+    for (int c = pairing.dim + lane.first; c < to.extent(3); c += lane.step)
+      channel(c) = convert<T>(turned[c]);
+    if (!turns) return;
+    const RotarySite site = of_keys ? call.rotary_key({at.batch, at.head}, at.token)
+                                    : call.rotary_query(call.query_site(at.batch, at.head, at.token));
+    for (int pair = lane.first; pair < pairing.dim / 2; pair += lane.step) {
+      const int first = pairing.interleaved ? 2 * pair : pair;
+      const int second = first + (pairing.interleaved ? 1 : pairing.dim / 2);
+      turn_pair(-angle_of(call.rotation, pair, site), attention_factor_of(call.rotation), turned[first],
+                turned[second], channel(first), channel(second));
+    }
+  }
+};
+
+/// The scratch memory of one call, laid out in `block` or only measured.
+template <class C>
+struct BackwardPlan {
+  Arena arena;
+  Rotated<C> rotated;
+  Deltas<Device> deltas;
+  TablePlan<C> tables;
+  View<Shift, Device> shifts;
+  float* unturned = nullptr;  ///< the gradient of Q, and then that of K
+
+  BackwardPlan(const C& call, std::byte* block)
+      : arena(block), rotated(call, arena), deltas(call.problem, arena), tables(call, arena) {
+    const Problem& p = call.problem;
+    checked_head_size(p);
+    shifts = {arena.take<Shift>(p.batch * p.heads * p.queries), {p.batch, p.heads, p.queries}};
+    if (Inputs<C>::kMayRotate)
+      unturned = arena.take<float>(p.batch * larger(p.heads * p.queries, p.kv_heads * p.keys) * p.dim);
+  }
+
+  /// Has `write` fill a gradient of what the logits saw, and leaves in `to` that of what was given.
+  template <class T, class Write>
+  void write_unturned([[maybe_unused]] const Queue& queue, [[maybe_unused]] const C& call,
+                      [[maybe_unused]] bool of_keys, View<T, Device> to, const Write& write) const {
+    if constexpr (Inputs<C>::kMayRotate) {
+      const View<float, Device> wide(unturned, to.shape());
+      write(wide);
+      for_each_row(queue, to.extent(0) * to.extent(1) * to.extent(2), 1,
+                   TurnBack<C>{call, of_keys, wide, to});
+    } else {
+      write(to);
+    }
+  }
+};
+
+template <class C, class T>
+void backward(const Queue& queue, const C& call, const GradientJob<T, Device>& job, std::byte* scratch) {
+  const Problem& p = call.problem;
+  const BackwardPlan<C> plan(call, scratch);
+  const View<const float, Device> deltas = plan.deltas.fill(queue, call.sinks, job);
+  if (!has_queries(p) || p.keys == 0) {
+    for (const View<T, Device>& grad : {job.grad_q, job.grad_k, job.grad_v}) clear(queue, grad);
+    clear(queue, job.grad_bias);
+    return clear(queue, TablePlan<C>::by_distance(job));
+  }
+  const Inputs<C> rotated = plan.rotated.fill(queue, call);
+  const GradientInputs<C> inputs{call,
+                                 rotated.call.q,
+                                 rotated.keys_are_copies() ? rotated.rotated_keys : call.source.keys,
+                                 job.grad_out,
+                                 job.lse,
+                                 deltas,
+                                 plan.shifts,
+                                 static_cast<float>(call.scale)};
+  const auto start = [&](const auto& kernel) { launch("backward", queue.device, kernel.blocks(), kernel); };
+  with_gradient_tiling<T>(p, [&](auto tiles) {
+    using Tiles = decltype(tiles);
+    const PassingQueries queries{Folding::apart(p, Tiles::kKeys)};
+    if (queries.folding.blocks() > INT32_MAX)
+      fail<ShapeError>("Cuda: q is ", call.q.shape(), "; expected fewer rows");
+    plan.write_unturned(queue, call, false, job.grad_q, [&](Unturned<C> to) {
+      for (const bool finds_shifts : {true, false})
+        start(QueryGradientKernel<Tiles, C>{inputs, to, Folding::apart(p, Tiles::kRows), finds_shifts});
+    });
+    plan.write_unturned(queue, call, true, job.grad_k, [&](Unturned<C> to) {
+      start(KeyGradientKernel<Tiles, C>{inputs, to, job.grad_v, queries});
+    });
+    plan.tables.template run<Tiles>(queue, inputs, job);
+  });
+}
+
+}  // namespace attn::detail::gpu
