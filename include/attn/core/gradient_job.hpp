@@ -129,14 +129,24 @@ class Deltas {
   /// Writes them, and the sinks' gradient, which needs nothing else.
   template <class B, class T>
   View<const float, Space> fill(const B& backend, SinkLogits sinks, const GradientJob<T, Space>& job) const {
-    backend.for_each(deltas_.size(), job.out.extent(3), WriteDelta<T, Space>{job, deltas_.data()});
-    if (job.grad_sinks.given()) {
-      const std::int64_t heads = deltas_.extent(1);
-      backend.for_each(heads * kSinkShares, deltas_.size() / heads / 16,
-                       SumSinkShare<Space>{sinks, job.lse, deltas_, shares_});
-      backend.for_each(heads, kSinkShares, JoinSinkShares<Space>{shares_, job.grad_sinks});
-    }
+    write(backend, job);
+    sum_sinks(backend, sinks, job);
     return deltas_;
+  }
+
+  template <class B, class T>
+  View<float, Space> write(const B& backend, const GradientJob<T, Space>& job) const {
+    backend.for_each(deltas_.size(), job.out.extent(3), WriteDelta<T, Space>{job, deltas_.data()});
+    return deltas_;
+  }
+
+  template <class B, class T>
+  void sum_sinks(const B& backend, SinkLogits sinks, const GradientJob<T, Space>& job) const {
+    if (!job.grad_sinks.given()) return;
+    const std::int64_t heads = deltas_.extent(1);
+    backend.for_each(heads * kSinkShares, deltas_.size() / heads / 16,
+                     SumSinkShare<Space>{sinks, job.lse, deltas_, shares_});
+    backend.for_each(heads, kSinkShares, JoinSinkShares<Space>{shares_, job.grad_sinks});
   }
 
  private:
