@@ -83,21 +83,18 @@ template <class C, class T>
 void backward(const Queue& queue, const C& call, const GradientJob<T, Device>& job, std::byte* scratch) {
   const Problem& p = call.problem;
   const BackwardPlan<C> plan(call, scratch);
-  const View<const float, Device> deltas = plan.deltas.fill(queue, call.sinks, job);
+  const View<float, Device> deltas = plan.deltas.write(queue, job);
   if (!has_queries(p) || p.keys == 0) {
     for (const View<T, Device>& grad : {job.grad_q, job.grad_k, job.grad_v}) clear(queue, grad);
     clear(queue, job.grad_bias);
-    return clear(queue, TablePlan<C>::by_distance(job));
+    clear(queue, TablePlan<C>::by_distance(job));
+    return plan.deltas.sum_sinks(queue, call.sinks, job);
   }
   const Inputs<C> rotated = plan.rotated.fill(queue, call);
-  const GradientInputs<C> inputs{call,
-                                 rotated.call.q,
-                                 rotated.keys_are_copies() ? rotated.rotated_keys : call.source.keys,
-                                 job.grad_out,
-                                 job.lse,
-                                 deltas,
-                                 plan.shifts,
-                                 static_cast<float>(call.scale)};
+  const GradientInputs<C> inputs{
+      call,         rotated.call.q, rotated.keys_are_copies() ? rotated.rotated_keys : call.source.keys,
+      job.grad_out, job.lse,        job.grad_lse,
+      deltas,       plan.shifts,    static_cast<float>(call.scale)};
   const auto start = [&](const auto& kernel) { launch("backward", queue.device, kernel.blocks(), kernel); };
   with_gradient_tiling<T>(p, [&](auto tiles) {
     using Tiles = decltype(tiles);
@@ -105,14 +102,15 @@ void backward(const Queue& queue, const C& call, const GradientJob<T, Device>& j
     if (queries.folding.blocks() > INT32_MAX)
       fail<ShapeError>("Cuda: q is ", call.q.shape(), "; expected fewer rows");
     plan.write_unturned(queue, call, false, job.grad_q, [&](Unturned<C> to) {
-      for (const bool finds_shifts : {true, false})
-        start(QueryGradientKernel<Tiles, C>{inputs, to, Folding::apart(p, Tiles::kRows), finds_shifts});
+      for (const bool repairs : {true, false})
+        start(QueryGradientKernel<Tiles, C>{inputs, to, Folding::apart(p, Tiles::kRows), repairs});
     });
     plan.write_unturned(queue, call, true, job.grad_k, [&](Unturned<C> to) {
       start(KeyGradientKernel<Tiles, C>{inputs, to, job.grad_v, queries});
     });
     plan.tables.template run<Tiles>(queue, inputs, job);
   });
+  plan.deltas.sum_sinks(queue, call.sinks, job);
 }
 
 }  // namespace attn::detail::gpu

@@ -42,9 +42,8 @@ struct alignas(8) Shift {
   float log2_total;
 };
 
-ATTN_HD inline bool is_coarse(float lse) {
-  return std::fabs(lse) >= kCoarseLse && std::fabs(lse) < kInfinity<float>;
-}
+ATTN_HD inline bool is_finite(float x) { return std::fabs(x) < kInfinity<float>; }
+ATTN_HD inline bool is_coarse(float lse) { return std::fabs(lse) >= kCoarseLse && is_finite(lse); }
 
 template <class C, class T = typename C::Value>
 struct GradientInputs {
@@ -53,8 +52,9 @@ struct GradientInputs {
   View<const T, Device> k;
   View<const T, Device> grad_out;
   View<const float, Device> lse;
-  View<const float, Device> deltas;
-  View<Shift, Device> shifts;  ///< written for the rows whose `lse` is coarse, and for no others
+  View<const float, Device> grad_lse;  ///< may be absent
+  View<float, Device> deltas;
+  View<Shift, Device> shifts;  ///< valid for the rows whose `lse` is coarse
   float scale;
 };
 

@@ -11,7 +11,7 @@
 #include "attn/cuda/gradient_sums.hpp"
 #include "attn/cuda/gradient_sweep.hpp"
 #include "attn/cuda/readers.hpp"
-#include "attn/cuda/row_shifts.hpp"
+#include "attn/cuda/row_repair.hpp"
 
 // Each gradient's sums stay in one block's registers, so none needs an atomic. The price is that both kernels
 // form the logits and their gradients: seven products, where Dao's "FlashAttention-2" has five.
@@ -21,10 +21,6 @@ namespace attn::detail::gpu {
 /// The gradients of rotated queries and keys stay in float until they are turned back.
 template <class C>
 using Unturned = View<std::conditional_t<Inputs<C>::kMayRotate, float, typename C::Value>, Device>;
-
-struct ByProduct {
-  ATTN_HD float operator()(const Slopes<float>& slopes) const { return slopes.by_product; }
-};
 
 /// A block holds some queries of one head, and writes their gradient.
 template <class Tiles, class C>
@@ -40,9 +36,9 @@ struct QueryGradientKernel {
   Unturned<C> grad_q;
   Folding folding;
 
-  /// In place of that, it writes the shifts of rows with a coarse `lse`, and blocks without one leave at
-  /// once. The choice is made at run time, so that the two passes have the very same logits.
-  bool finds_shifts;
+  /// Makes this a pass for `RowRepair`, which most blocks leave at once. The choice is made at run time, so
+  /// that it sees the very same logits.
+  bool repairs;
 
   std::int64_t blocks() const {
     return inputs.call.problem.batch * folding.blocks() * inputs.call.problem.kv_heads;
@@ -53,16 +49,17 @@ struct QueryGradientKernel {
     const Place at = place_of(simt::block(), folding.blocks(), call.problem.kv_heads);
     const Head head{at.batch, at.token};
     const Run rows = Run::of(folding.block(head.kv_head, at.head));
-    if (finds_shifts && !has_coarse_row(head, rows)) return;
+    if (repairs && !RowRepair<Tiles>::is_needed(inputs, head.batch, rows)) return;
     Sweep::hold(inputs, head, rows);
-    BlockSites::store_queries(inputs, head, rows, !finds_shifts);
+    BlockSites::store_queries(inputs, head, rows, repairs);
 
     GradientSums<Tiles> sums;
-    RowShifts<Tiles> shifts;
+    RowRepair<Tiles> repair;
+    const auto pick = [&](const Slopes<float>& slopes) { return repairs ? 1 : slopes.by_product; };
     const auto take = [&](const Meeting& step, Logits<Tiles>& logits, Logits<Tiles>& grads,
                           auto /*release*/) {
-      const auto kept = BlockSites::differentiate(inputs, step, ByProduct{}, logits, grads);
-      if (finds_shifts) return shifts.add(logits);
+      const auto kept = BlockSites::differentiate(inputs, step, pick, logits, grads);
+      if (repairs) return repair.add(logits, grads);
       BlockSites::weigh(kept, logits, grads);
       if (!step.full) Sweep::clean_columns(call.problem);
       sums.template add<typename Sweep::Columns>(grads, static_cast<int>(call.problem.dim));
@@ -70,16 +67,8 @@ struct QueryGradientKernel {
     const PassingKeys<Tiles::kKeys> keys{call.source.count(head)};
     Sweep::run(inputs, head, rows, keys, {0, keys.tiles()}, take);
 
-    if (finds_shifts) return shifts.write(inputs.shifts, call.sinks, head.batch, rows);
+    if (repairs) return repair.write(inputs, head.batch, rows);
     sums.write(grad_q, head.batch, rows, miscounted(call.source, head) ? kNotANumber : inputs.scale);
-  }
-
- private:
-  ATTN_DETAIL_DEVICE bool has_coarse_row(Head head, Run rows) const {
-    bool found = false;
-    for (int row = lane(); row < rows.count; row += kWarp)
-      found = found || is_coarse(*inputs.lse.at(head.batch, rows.head, rows.first + row));
-    return simt::ballot(found) != 0;
   }
 };
 
@@ -112,8 +101,9 @@ struct KeyGradientKernel {
 
     GradientSums<Tiles> key_sums;
     GradientSums<Tiles> value_sums;
+    const auto pick = [](const Slopes<float>& slopes) { return slopes.by_product; };
     const auto take = [&](const Meeting& step, Logits<Tiles>& logits, Logits<Tiles>& grads, auto release) {
-      BlockSites::weigh(BlockSites::differentiate(inputs, step, ByProduct{}, logits, grads), logits, grads);
+      BlockSites::weigh(BlockSites::differentiate(inputs, step, pick, logits, grads), logits, grads);
       if (!step.full) Sweep::clean_columns(p);
       value_sums.template add<typename Sweep::ColumnPartners>(logits, static_cast<int>(p.value_dim));
       release();

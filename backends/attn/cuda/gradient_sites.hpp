@@ -47,16 +47,16 @@ class GradientSites {
   static constexpr int kQueries = kHoldsKeys ? Tiles::kKeys : Tiles::kRows;
   static constexpr int kEnd = kStatesBase + (kDrops<C> ? kQueries * 8 : 0);
 
-  /// Until `has_shifts`, a coarse `lse` stands as it is.
+  /// While `repairs`, each delta counts as 0, and no shift is read.
   ATTN_DETAIL_DEVICE static void store_queries(const GradientInputs<C>& inputs, Head head, Run run,
-                                               bool has_shifts) {
+                                               bool repairs) {
     static_assert(kQueries <= Tiles::kThreads);
     if (simt::thread() >= kQueries) return;
     const Site site = inputs.call.query_site(head.batch, run.head, run.index(simt::thread()));
     const float lse = *inputs.lse.at(site.batch, site.head, site.q_index);
-    Token token{site.q_pos, *inputs.deltas.at(site.batch, site.head, site.q_index), {lse, 0}};
+    Token token{site.q_pos, repairs ? 0 : *inputs.deltas.at(site.batch, site.head, site.q_index), {lse, 0}};
     if (lse == -kInfinity<float>) token.shift.peak = kInfinity<float>;
-    if (has_shifts && is_coarse(lse)) token.shift = *inputs.shifts.at(site.batch, site.head, site.q_index);
+    if (!repairs && is_coarse(lse)) token.shift = *inputs.shifts.at(site.batch, site.head, site.q_index);
     simt::store_shared((kHoldsKeys ? kColumnsBase : Base) + simt::thread() * 16, token);
     if constexpr (kDrops<C>)
       simt::store_shared(kStatesBase + simt::thread() * 8, inputs.call.dropout.row(site));

@@ -64,7 +64,7 @@ struct GradientSweep {
       simt::sync_block();  // the partners have come, and the last columns and their sites are used up
       load_run<Columns>(kHoldsKeys ? inputs.q : inputs.k, head.batch, columns);
       if constexpr (kHoldsKeys) {
-        BlockSites::store_queries(inputs, head, columns, true);
+        BlockSites::store_queries(inputs, head, columns, false);
       } else {
         BlockSites::store_keys(inputs.call, head, columns);
       }

@@ -105,7 +105,7 @@ struct TableKernel {
 
   ATTN_DETAIL_DEVICE void sweep(Head head, Run rows, Span tiles) const {
     Sweep::hold(inputs, head, rows);
-    BlockSites::store_queries(inputs, head, rows, true);
+    BlockSites::store_queries(inputs, head, rows, false);
     Ends ends;
     const auto pick = [&](const Slopes<float>& slopes) {
       return task.by == SumBy::Distance ? slopes.by_t5 : slopes.by_bias;

@@ -99,7 +99,8 @@ struct Case {
       return x.given() ? attn::to(backend, x) : attn::Tensor<std::int32_t, Space>();
     };
     const auto back = [&](const auto& x) {
-      return x.given() ? attn::cast<double>(attn::Reference{}, attn::to_host(backend, x)) : attn::Tensor<double>();
+      return x.given() ? attn::cast<double>(attn::Reference{}, attn::to_host(backend, x))
+                       : attn::Tensor<double>();
     };
     const auto own_q = there(q);
     const auto own_k = there(k);
@@ -112,12 +113,14 @@ struct Case {
     const auto own_spec = spec(backend);
     const auto result = attn::attend(backend, own_spec, own_q, own_k, own_v, options);
     const auto g = attn::backward(backend, own_spec, own_q, own_k, own_v, result, there(grad_out), options);
-    return {back(result.out), {back(g.q), back(g.k), back(g.v), back(g.bias), back(g.t5_table), back(g.sinks)}};
+    return {back(result.out),
+            {back(g.q), back(g.k), back(g.v), back(g.bias), back(g.t5_table), back(g.sinks)}};
   }
 };
 
 /// The error's length, over that of `expected` or `floor`, whichever is larger.
-inline double relative_error(const attn::Tensor<double>& got, const attn::Tensor<double>& expected, double floor = 0) {
+inline double relative_error(const attn::Tensor<double>& got, const attn::Tensor<double>& expected,
+                             double floor = 0) {
   REQUIRE(got.shape() == expected.shape());
   double error = 0;
   double size = 0;
@@ -130,7 +133,8 @@ inline double relative_error(const attn::Tensor<double>& got, const attn::Tensor
 
 /// Twice the unit roundoff for 16 bits, whose inputs to products are rounded too; 32 times for float.
 template <class T>
-inline constexpr double kTolerance = std::same_as<T, float> ? 0x1p-19 : (std::same_as<T, attn::f16> ? 0x1p-10 : 0x1p-7);
+inline constexpr double kTolerance = std::same_as<T, float> ? 0x1p-19
+                                                            : (std::same_as<T, attn::f16> ? 0x1p-10 : 0x1p-7);
 
 template <class T, bool Learns>
 void check(const Case<T, Learns>& problem) {
@@ -141,8 +145,8 @@ void check(const Case<T, Learns>& problem) {
   CHECK(relative_error(got.grads.k, expected.grads.k) <= kTolerance<T>);
   CHECK(relative_error(got.grads.v, expected.grads.v) <= kTolerance<T>);
   if constexpr (Learns) {
-    // A row's terms nearly cancel in a table's sums, while the rounding of `out` moves them all one way. It does so
-    // by a roundoff of each product in grad_out . out, so those set the scale of the error.
+    // A row's terms nearly cancel in a table's sums, while the rounding of `out` moves them all one way. It
+    // does so by a roundoff of each product in grad_out . out, so those set the scale of the error.
     double squares = 0;
     for (std::int64_t i = 0; i < expected.out.size(); ++i) {
       const double out = expected.out.data()[i];

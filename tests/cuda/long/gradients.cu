@@ -31,7 +31,8 @@ TEST_CASE_TEMPLATE("every tiling gives the reference's gradients", T, TYPES) {
   check(Case<T, true>({.dim = 192, .value_dim = 7}));
 }
 
-TEST_CASE_TEMPLATE("every mask gives the reference's gradients, over full, partial and skipped tiles", T, TYPES) {
+TEST_CASE_TEMPLATE("every mask gives the reference's gradients, over full, partial and skipped tiles", T,
+                   TYPES) {
   for (int kind = 0; kind < kMaskKinds; ++kind) {
     CAPTURE(kind);
     const AnyMask mask{static_cast<MaskKind>(kind), 70};
