@@ -6,11 +6,10 @@
 
 #include "cuda/long/gradient_cases.hpp"
 
-#ifndef TYPES
-#define TYPES float, attn::bf16, attn::f16
-#endif
-
 namespace gradient_cases {
+
+using attn::bf16;
+using attn::f16;
 
 template <class T>
 void fill_token(attn::Tensor<T>& x, std::int64_t token, float value) {
@@ -19,7 +18,7 @@ void fill_token(attn::Tensor<T>& x, std::int64_t token, float value) {
   }
 }
 
-TEST_CASE_TEMPLATE("every tiling gives the reference's gradients", T, TYPES) {
+TEST_CASE_TEMPLATE("every tiling gives the reference's gradients", T, float, bf16, f16) {
   for (const std::int64_t dim : {5, 64, 99, 128, 200, 256, 576}) {
     CAPTURE(dim);
     const std::int64_t tokens = dim <= 128 ? 150 : 41;
@@ -32,7 +31,7 @@ TEST_CASE_TEMPLATE("every tiling gives the reference's gradients", T, TYPES) {
 }
 
 TEST_CASE_TEMPLATE("every mask gives the reference's gradients, over full, partial and skipped tiles", T,
-                   TYPES) {
+                   float, bf16, f16) {
   for (int kind = 0; kind < kMaskKinds; ++kind) {
     CAPTURE(kind);
     const AnyMask mask{static_cast<MaskKind>(kind), 70};
@@ -41,7 +40,7 @@ TEST_CASE_TEMPLATE("every mask gives the reference's gradients, over full, parti
   }
 }
 
-TEST_CASE_TEMPLATE("dropout has the reference's pattern in decode and in split keys", T, TYPES) {
+TEST_CASE_TEMPLATE("dropout has the reference's pattern in decode and in split keys", T, float, bf16, f16) {
   for (const std::int64_t queries : {1, 3, 40}) {
     CAPTURE(queries);
     Case<T, true> problem({.heads = 4, .queries = queries, .keys = 2100});
@@ -51,7 +50,7 @@ TEST_CASE_TEMPLATE("dropout has the reference's pattern in decode and in split k
   }
 }
 
-TEST_CASE_TEMPLATE("dropout's rate may be 0, near 1 or 1", T, TYPES) {
+TEST_CASE_TEMPLATE("dropout's rate may be 0, near 1 or 1", T, float, bf16, f16) {
   for (const double rate : {0.0, 0.9, 1.0}) {
     CAPTURE(rate);
     Case<T, true> problem({.queries = 90, .keys = 90});
@@ -60,7 +59,7 @@ TEST_CASE_TEMPLATE("dropout's rate may be 0, near 1 or 1", T, TYPES) {
   }
 }
 
-TEST_CASE_TEMPLATE("a bias's gradient is summed along any set of axes", T, TYPES) {
+TEST_CASE_TEMPLATE("a bias's gradient is summed along any set of axes", T, float, bf16, f16) {
   for (int kept = 0; kept < 16; ++kept) {
     CAPTURE(kept);
     Case<T, true> problem({.batch = 2, .queries = 131, .keys = 270, .dim = 8});
@@ -71,7 +70,8 @@ TEST_CASE_TEMPLATE("a bias's gradient is summed along any set of axes", T, TYPES
   }
 }
 
-TEST_CASE_TEMPLATE("scattered and repeated positions reach T5's table, and counts end the keys", T, TYPES) {
+TEST_CASE_TEMPLATE("scattered and repeated positions reach T5's table, and counts end the keys", T, float,
+                   bf16, f16) {
   Case<T, true> problem({.batch = 2, .queries = 140, .keys = 150}, {MaskKind::Speckle});
   problem.q_positions = attn::Tensor<std::int32_t>({140});
   problem.k_positions = attn::Tensor<std::int32_t>({150});
@@ -83,7 +83,8 @@ TEST_CASE_TEMPLATE("scattered and repeated positions reach T5's table, and count
   check(problem);
 }
 
-TEST_CASE_TEMPLATE("NaN and infinity in hidden keys and in empty rows reach no gradient", T, TYPES) {
+TEST_CASE_TEMPLATE("NaN and infinity in hidden keys and in empty rows reach no gradient", T, float, bf16,
+                   f16) {
   for (const std::int64_t dim : {24, 300}) {
     CAPTURE(dim);
     Case<T, true> problem({.queries = 50, .keys = 60, .dim = dim});
@@ -100,7 +101,7 @@ TEST_CASE_TEMPLATE("NaN and infinity in hidden keys and in empty rows reach no g
   }
 }
 
-TEST_CASE_TEMPLATE("rows whose lse is too coarse still have weights that sum to 1", T, TYPES) {
+TEST_CASE_TEMPLATE("rows whose lse is too coarse still have weights that sum to 1", T, float, bf16, f16) {
   for (const std::int64_t dim : {24, 300}) {
     for (const double sink : {-0x1p30, -0x1p31}) {
       CAPTURE(dim);
@@ -122,12 +123,12 @@ TEST_CASE("fp16 keeps its accuracy where the logits' gradients leave its range")
   for (const float gain : {0x1p13F, 0x1p-10F}) {
     CAPTURE(gain);
     // Small or large keys and queries bring the results back into range.
-    Case<attn::f16, false> problem({.queries = 200, .keys = 200});
+    Case<f16, false> problem({.queries = 200, .keys = 200});
     const float spread = gain > 1 ? 0x1p-10F : 0x1p10F;
-    problem.grad_out = noise<attn::f16>(problem.grad_out.shape(), 4, gain / 4);
-    problem.v = noise<attn::f16>(problem.v.shape(), 3, gain > 1 ? 256.0F : 0x1p-8F);
-    problem.k = noise<attn::f16>(problem.k.shape(), 2, spread);
-    problem.q = noise<attn::f16>(problem.q.shape(), 1, gain > 1 ? spread : 0.0F);
+    problem.grad_out = noise<f16>(problem.grad_out.shape(), 4, gain / 4);
+    problem.v = noise<f16>(problem.v.shape(), 3, gain > 1 ? 256.0F : 0x1p-8F);
+    problem.k = noise<f16>(problem.k.shape(), 2, spread);
+    problem.q = noise<f16>(problem.q.shape(), 1, gain > 1 ? spread : 0.0F);
     check(problem);
   }
 }
