@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <utility>
 
 #include "attn/attn.hpp"
@@ -25,6 +26,34 @@ TEST_CASE_TEMPLATE("1, 2 and 5 threads give the same bits", T, float, attn::bf16
       CHECK(same_bits(many.out, one.out));
       CHECK(same_bits(many.lse, one.lse));
       CHECK(same_bits(attn::key_mass(attn::Cpu{.threads = threads}, spec, q, k, one.lse), mass));
+    }
+  }
+}
+
+TEST_CASE_TEMPLATE("gradients have the same bits on any threads, in any order of a pool's jobs", T, float,
+                   attn::bf16) {
+  const auto backwards = [](int count, const std::function<void(int)>& job) {
+    while (count-- > 0) job(count);
+  };
+  const auto q = noise<T>({3, 4, 150, 16}, 1);
+  const auto k = noise<T>({3, 2, 300, 16}, 2);
+  const auto table = noise({8, 4}, 3);
+  for (const attn::Shape& shape : {attn::Shape{150, 300}, attn::Shape{300}, attn::Shape{150, 1}}) {
+    const auto bias = noise(shape, 4);
+    const auto spec = training::Policies{{8}, 0.5F, 0.125F, bias, table, {0.25, 3}}.spec(
+        attn::Cpu{}, {.mask = {MaskKind::Window, 170}, .sink = 1}, 4);
+    const auto result = attn::attend(attn::Cpu{.threads = 1}, spec, q, k, k);
+    const auto one = attn::backward(attn::Cpu{.threads = 1}, spec, q, k, k, result, q);
+    for (const attn::Cpu& cpu :
+         {attn::Cpu{.threads = 7}, attn::Cpu{.threads = 2, .parallel_for = backwards}}) {
+      CHECK(same_bits(attn::attend(cpu, spec, q, k, k).out, result.out));
+      auto many = attn::backward(cpu, spec, q, k, k, result, q);
+      CHECK((same_bits(many.q, one.q) && same_bits(many.k, one.k) && same_bits(many.v, one.v)));
+      CHECK((same_bits(many.bias, one.bias) && same_bits(many.t5_table, one.t5_table) &&
+             same_bits(many.sinks, one.sinks)));
+      // Without tables, the queue has another order.
+      attn::backward_into(cpu, spec, q, k, k, result, q, {many.q, many.k, many.v});
+      CHECK((same_bits(many.q, one.q) && same_bits(many.k, one.k) && same_bits(many.v, one.v)));
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include "attn/attn.hpp"
 #include "support/error_line.hpp"
+#include "support/four_keys.hpp"
 #include "support/tensors.hpp"
 
 namespace score_test {
@@ -11,18 +12,7 @@ namespace score_test {
 // What each score modifier computes. The conformance suite carries them to the fast backends.
 
 namespace score = attn::score;
-
-/// One query and four keys, whose plain output is 2.48744.
-struct FourKeys {
-  attn::Tensor<float> q = tensor({1, 1, 1, 2}, {1, 2});
-  attn::Tensor<float> k = tensor({1, 1, 4, 2}, {1, 0, 0, 1, 1, 1, -1, 0});
-  attn::Tensor<float> v = tensor({1, 1, 4, 1}, {1, 2, 3, 4});
-
-  template <class S>
-  attn::Result<float> attend(const S& spec) const {
-    return attn::attend(attn::Reference{}, spec, q, k, v);
-  }
-};
+using four_keys::FourKeys;
 
 TEST_CASE("the cap comes first, then the bias, and a bias of minus infinity hides its key") {
   const auto capped = attn::spec().score(score::SoftCap{1});

@@ -66,6 +66,28 @@ TEST_CASE("with the caller's outputs, workspace and pool, a call allocates nothi
   }
 }
 
+TEST_CASE("nor does backward, whose workspace for T5 at 16,384 tokens is under 64 MiB") {
+  const attn::Cpu cpu{.threads = 1};
+  const auto spec =
+      attn::spec().position(attn::position::T5Bias(noise({32, 8}, 1))).mask(attn::mask::Causal{});
+  const auto x = noise({1, 8, 100, 16}, 2);
+  const auto lse = filled({1, 8, 100}, 9);
+  const auto expected = attn::backward(cpu, spec, x, x, x, {x, lse}, x);
+  attn::Gradients<float> grads{x, x, x, {}, noise({32, 8}, 3), {}};
+  attn::Tensor<std::byte> memory({attn::backward_workspace_bytes(cpu, spec, x, x, x)});
+  for (std::byte& byte : memory) byte = std::byte{0xFF};
+  CHECK(bytes_allocated_by([&] {
+          attn::backward_into(cpu, spec, x, x, x, {x, lse}, x,
+                              {grads.q, grads.k, grads.v, {}, grads.t5_table}, {.workspace = memory});
+        }) == 0);
+  CHECK((same_bits(grads.q, expected.q) && same_bits(grads.k, expected.k) &&
+         same_bits(grads.t5_table, expected.t5_table)));
+
+  const attn::View<const float> q(x.data(), {1, 8, 16384, 128}, {0, 0, 0, 0});
+  const auto k = q.slice(1, 0, 2);
+  CHECK(attn::backward_workspace_bytes(attn::Cpu{.threads = 16}, spec, q, k, k) <= 64 << 20);
+}
+
 TEST_CASE("nor does a call with packed queries on an engine's pages, or measuring it") {
   const attn::Cpu cpu{.threads = 1};
   const auto spec = windowed_rope();

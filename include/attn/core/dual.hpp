@@ -35,28 +35,17 @@ struct Dual {
     return {};
   }
 
-  ATTN_HD friend Dual operator+(Dual a) { return a; }
-  ATTN_HD friend Dual operator-(Dual a) { return {-a.value, -a.slope}; }
-  ATTN_HD friend Dual operator+(Dual a, Dual b) { return {a.value + b.value, a.slope + b.slope}; }
-  ATTN_HD friend Dual operator-(Dual a, Dual b) { return {a.value - b.value, a.slope - b.slope}; }
-  ATTN_HD friend Dual operator*(Dual a, Dual b) {
-    return {a.value * b.value, a.slope * b.value + a.value * b.slope};
+  ATTN_HD Dual operator+() const { return *this; }
+  ATTN_HD Dual operator-() const { return {-value, -slope}; }
+  ATTN_HD Dual& operator+=(Dual other) { return *this = {value + other.value, slope + other.slope}; }
+  ATTN_HD Dual& operator-=(Dual other) { return *this += -other; }
+  ATTN_HD Dual& operator*=(Dual other) {
+    return *this = {value * other.value, slope * other.value + value * other.slope};
   }
-  ATTN_HD friend Dual operator/(Dual a, Dual b) {
-    const R ratio = a.value / b.value;
-    return {ratio, (a.slope - ratio * b.slope) / b.value};
+  ATTN_HD Dual& operator/=(Dual other) {
+    const R ratio = value / other.value;
+    return *this = {ratio, (slope - ratio * other.slope) / other.value};
   }
-
-  ATTN_HD Dual& operator+=(Dual other) { return *this = *this + other; }
-  ATTN_HD Dual& operator-=(Dual other) { return *this = *this - other; }
-  ATTN_HD Dual& operator*=(Dual other) { return *this = *this * other; }
-  ATTN_HD Dual& operator/=(Dual other) { return *this = *this / other; }
-
-  ATTN_HD friend bool operator==(Dual a, Dual b) { return a.value == b.value; }
-  ATTN_HD friend bool operator<(Dual a, Dual b) { return a.value < b.value; }
-  ATTN_HD friend bool operator>(Dual a, Dual b) { return a.value > b.value; }
-  ATTN_HD friend bool operator<=(Dual a, Dual b) { return a.value <= b.value; }
-  ATTN_HD friend bool operator>=(Dual a, Dual b) { return a.value >= b.value; }
 
   ATTN_HD friend Dual log(Dual x) { return {std::log(x.value), x.slope / x.value}; }
   ATTN_HD friend Dual log1p(Dual x) { return {std::log1p(x.value), x.slope / (1 + x.value)}; }
@@ -64,18 +53,11 @@ struct Dual {
   ATTN_HD friend Dual cos(Dual x) { return {std::cos(x.value), -x.slope * std::sin(x.value)}; }
   ATTN_HD friend Dual abs(Dual x) { return x.value < 0 ? -x : x; }
   ATTN_HD friend Dual fabs(Dual x) { return abs(x); }
-  ATTN_HD friend Dual fmax(Dual a, Dual b) { return a < b ? b : a; }
-  ATTN_HD friend Dual fmin(Dual a, Dual b) { return b < a ? b : a; }
 
-  // A constant stays one where these two are infinitely steep.
+  /// A constant stays one at 0, where the root is infinitely steep.
   ATTN_HD friend Dual sqrt(Dual x) {
     const R root = std::sqrt(x.value);
     return {root, x.slope == 0 ? 0 : x.slope / (2 * root)};
-  }
-  ATTN_HD friend Dual pow(Dual x, Dual y) {
-    const R power = std::pow(x.value, y.value);
-    return {power, (x.slope == 0 ? 0 : x.slope * y.value * std::pow(x.value, y.value - 1)) +
-                       (y.slope == 0 ? 0 : y.slope * power * std::log(x.value))};
   }
 };
 
@@ -91,11 +73,41 @@ ATTN_HD ATTN_DETAIL_INLINE Dual<R> tanh(Dual<R> x) {
   return {y, x.slope * (1 - y) * (1 + y)};
 }
 
-template <class A, class B, class Common = std::common_type_t<A, B>, class R = decltype(Common::slope)>
-ATTN_HD ATTN_DETAIL_INLINE Dual<R> select(bool condition, A if_true, B if_false) {
+// Either operand may be a plain number. These match both exactly, and so beat any overload for `long double`.
+
+#define ATTN_DETAIL_DUAL_OR_PLAIN                                                  \
+  template <class A, class B, class R = decltype(std::common_type_t<A, B>::slope)> \
+  ATTN_HD ATTN_DETAIL_INLINE
+
+ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> operator+(A a, B b) { return Dual<R>(a) += b; }
+ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> operator-(A a, B b) { return Dual<R>(a) -= b; }
+ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> operator*(A a, B b) { return Dual<R>(a) *= b; }
+ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> operator/(A a, B b) { return Dual<R>(a) /= b; }
+
+ATTN_DETAIL_DUAL_OR_PLAIN bool operator==(A a, B b) { return Dual<R>(a).value == Dual<R>(b).value; }
+ATTN_DETAIL_DUAL_OR_PLAIN bool operator!=(A a, B b) { return Dual<R>(a).value != Dual<R>(b).value; }
+ATTN_DETAIL_DUAL_OR_PLAIN bool operator<(A a, B b) { return Dual<R>(a).value < Dual<R>(b).value; }
+ATTN_DETAIL_DUAL_OR_PLAIN bool operator>(A a, B b) { return Dual<R>(a).value > Dual<R>(b).value; }
+ATTN_DETAIL_DUAL_OR_PLAIN bool operator<=(A a, B b) { return Dual<R>(a).value <= Dual<R>(b).value; }
+ATTN_DETAIL_DUAL_OR_PLAIN bool operator>=(A a, B b) { return Dual<R>(a).value >= Dual<R>(b).value; }
+
+ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> select(bool condition, A if_true, B if_false) {
   const Dual<R> yes = if_true;
   const Dual<R> no = if_false;
   return {select(condition, yes.value, no.value), select(condition, yes.slope, no.slope)};
 }
+
+ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> fmax(A a, B b) { return select(a < b, b, a); }
+ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> fmin(A a, B b) { return select(b < a, b, a); }
+
+ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> pow(A base, B exponent) {
+  const Dual<R> x = base;
+  const Dual<R> y = exponent;
+  const R power = std::pow(x.value, y.value);
+  return {power, (x.slope == 0 ? 0 : x.slope * y.value * std::pow(x.value, y.value - 1)) +
+                     (y.slope == 0 ? 0 : y.slope * power * std::log(x.value))};
+}
+
+#undef ATTN_DETAIL_DUAL_OR_PLAIN
 
 }  // namespace attn::math

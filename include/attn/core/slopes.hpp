@@ -72,7 +72,7 @@ ATTN_HD ATTN_DETAIL_INLINE R slope_of(const M& modifier, R score, Site site) {
     static_assert(
         !MeansToGiveDerivative<M>,
         "attn: derivative must be `float derivative(float score, attn::Site) const`; mind the const");
-    static_assert(TakesDuals<M, R>,
+    static_assert(TakesDuals<M, R> || MeansToGiveDerivative<M>,
                   "attn: backward needs this modifier's derivative. Make it `template <class Score> Score "
                   "operator()(Score score, attn::Site) const`, or add `float derivative(float score, "
                   "attn::Site) const`. If the modifier has a bind(), do so on what that returns");

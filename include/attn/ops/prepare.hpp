@@ -138,7 +138,8 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
              const Keys&... keys) {
   static_assert(!kDrops<S>, "attn: dropout is for attend and backward; pass spec.without_dropout()");
   static_assert(
-      requires { spec.parts(); }, "attn: policies go in a spec, as in attn::spec().mask(my_mask)");
+      kDrops<S> || requires { spec.parts(); },
+      "attn: policies go in a spec, as in attn::spec().mask(my_mask)");
   const auto source = make_source(operation, options, keys...);
   using Source = std::remove_const_t<decltype(source)>;
   static_assert(Element<typename Q::Value>, "attn: q must hold float, attn::bf16, attn::f16 or double");
