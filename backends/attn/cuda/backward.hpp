@@ -85,7 +85,9 @@ void backward(const Queue& queue, const C& call, const GradientJob<T, Device>& j
   const BackwardPlan<C> plan(call, scratch);
   const View<float, Device> deltas = plan.deltas.write(queue, job);
   if (!has_queries(p) || p.keys == 0) {
-    for (const View<T, Device>& grad : {job.grad_q, job.grad_k, job.grad_v}) clear(queue, grad);
+    clear(queue, job.grad_q);
+    clear(queue, job.grad_k);
+    clear(queue, job.grad_v);
     clear(queue, job.grad_bias);
     clear(queue, TablePlan<C>::by_distance(job));
     return plan.deltas.sum_sinks(queue, call.sinks, job);
@@ -102,8 +104,9 @@ void backward(const Queue& queue, const C& call, const GradientJob<T, Device>& j
     if (queries.folding.blocks() > INT32_MAX)
       fail<ShapeError>("Cuda: q is ", call.q.shape(), "; expected fewer rows");
     plan.write_unturned(queue, call, false, job.grad_q, [&](Unturned<C> to) {
-      for (const bool repairs : {true, false})
-        start(QueryGradientKernel<Tiles, C>{inputs, to, Folding::apart(p, Tiles::kRows), repairs});
+      const Folding folding = Folding::apart(p, Tiles::kRows);
+      start(QueryGradientKernel<Tiles, C>{inputs, to, folding, /*repairs=*/true});
+      start(QueryGradientKernel<Tiles, C>{inputs, to, folding, /*repairs=*/false});
     });
     plan.write_unturned(queue, call, true, job.grad_k, [&](Unturned<C> to) {
       start(KeyGradientKernel<Tiles, C>{inputs, to, job.grad_v, queries});

@@ -122,7 +122,7 @@ class TablePlan {
       task.key_tiles.each = kKeyTiles;
       if (to.extent(0) == 1) task.sequences.each = task.sequences.count;
       if (to.extent(1) == 1) task.heads.each = task.heads.count;
-      for (const int axis : {0, 1}) strides[axis] = to.extent(axis) == 1 ? 0 : strides[axis];
+      for (int axis = 0; axis < 2; ++axis) strides[axis] = to.extent(axis) == 1 ? 0 : strides[axis];
       task.sites = {to.data(), to.shape(), strides};
       clear(queue, to);
       return launch_kernel<Tiles>(queue, inputs, task);
