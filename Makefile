@@ -19,7 +19,7 @@ MAKEFLAGS=--no-print-directory cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
 .PHONY: help demo lab test bench bench-full bench-avx2 bench-peers all test-long test-isa test-sanitize
-.PHONY: test-million bench-mpi gpu-report gpu-headers lint format
+.PHONY: test-million bench-mpi gpu-report gpu-headers lint-setup lint format
 .NOTPARALLEL:
 
 help:
@@ -112,9 +112,12 @@ gpu-headers:
 	cmake -S cmake/gather-headers -B build/gather-headers --log-level=NOTICE \
 	  -DCMAKE_PREFIX_PATH="$(CURDIR)/build/deps" -DDESTINATION="$(CURDIR)/build/gpu-headers"
 
-lint:
-	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest rapidcheck benchmark mpi clang-format clang-tidy python
+lint-setup:
+	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest rapidcheck benchmark mpi python \
+	  clang-format clang-tidy clang-headers
 	cmake --preset all
+
+lint: lint-setup
 	scripts/lint.sh check
 
 format:

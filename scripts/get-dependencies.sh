@@ -34,6 +34,12 @@ present() {
       ;;
     cmake) have cmake && cmake --version | awk -F '[ .]' 'NR == 1 { old = $3 * 100 + $4 < 321 } END { exit old }' ;;
     clang-format | clang-tidy) have "$1-14" || have "$1" ;;
+    clang-headers)
+      local tidy
+      tidy="$(command -v clang-tidy-14 || command -v clang-tidy)" &&
+        tidy="$(dirname "$(readlink -f "$tidy")")" &&
+        [[ -d "$tidy/../include/clang/AST" && -d "$tidy/../include/llvm/ADT" ]]
+      ;;
     python) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     aarch64-compiler) have aarch64-linux-gnu-g++ ;;
     qemu) have qemu-aarch64 ;;
@@ -123,11 +129,13 @@ get() {
   fi
 }
 
-# For what cannot be downloaded, and only a few tests need. Its own install keeps a failure from the others'.
+# For what cannot be downloaded, and is not essential. Its own install keeps a failure from the others'.
 get_if_possible() {
   find_missing "$1"
   if [[ ${#missing[@]} -gt 0 && "$route" == auto ]] && install_packages "$1"; then find_missing "$1"; fi
-  if [[ ${#missing[@]} -gt 0 ]]; then say "going on without $(describe "$1"); the tests that need it are skipped"; fi
+  local loss="the tests that need it are skipped"
+  if [[ "$1" == clang-headers ]]; then loss="clang-tidy takes twice as long"; fi
+  if [[ ${#missing[@]} -gt 0 ]]; then say "going on without $(describe "$1"); $loss"; fi
 }
 
 tools=()
@@ -136,7 +144,7 @@ optional=()
 for name in "$@"; do
   grep -q "^$name " scripts/packages.txt || die "no dependency is called '$name'; see scripts/packages.txt"
   # CI must not pass without MPI's tests.
-  if [[ "$name" == rapidcheck || ("$name" == mpi && "${CI:-}" != true) ]]; then
+  if [[ "$name" == rapidcheck || "$name" == clang-headers || ("$name" == mpi && "${CI:-}" != true) ]]; then
     optional+=("$name")
   elif is_library "$name"; then
     libraries+=("$name")

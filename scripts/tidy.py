@@ -5,12 +5,15 @@ headers, so files that share their flags are checked as one translation unit: a 
 A file that does not compile beside the others moves to another unit.
 
 The library's templates and attention kernels are checked in the units of THOROUGH. The other units parse only
-the templates that they use, and see backends that do not instantiate those kernels again.
+the templates that they use, and see backends that do not instantiate those kernels again. Where Clang's own
+headers are installed, the plugin tidy_scope.cpp keeps the checks out of system headers.
 """
 
 import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -35,9 +38,11 @@ THOROUGH = {
 
 # The statements that instantiate a backend's attention kernels.
 KERNEL_CALLS = {
-    "attn/cpu/cpu.hpp": r"kernel\.run\([^;]*\);",
+    "attn/cpu/cpu.hpp": r"kernel\.run\([^;]*\);|detail::cpu::Backward<[^;]*\.run\([^;]*\);",
     "attn/cuda/cuda.hpp": r"detail::gpu::(attend|key_mass)\([^;]*\);",
 }
+
+PLUGIN = Path("scripts/tidy_scope.cpp").resolve()
 
 
 @dataclass
@@ -95,6 +100,23 @@ def write_hollow_backends(folder: Path) -> None:
         (folder / header).write_text(text)
 
 
+def build_plugin(tidy: str, library: Path) -> tuple[str, ...] | None:
+    """The flags that compile it, or None if this clang-tidy must do without."""
+    headers = Path(shutil.which(tidy) or tidy).resolve().parent.parent / "include"
+    flags = ("-std=c++17", "-fno-rtti", "-isystem", str(headers))
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    for command in (
+        [*compiler, *flags, "-shared", "-fPIC", str(PLUGIN), "-o", str(library)],
+        [tidy, f"--load={library}", "--list-checks"],
+    ):
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0 or "request ignored" in result.stderr:
+            reason = next((line for line in result.stderr.splitlines() if "error" in line.lower()), "")
+            print(f"attn: clang-tidy is slower without its plugin: {reason}", flush=True)
+            return None
+    return flags
+
+
 def lower_case_suffixes(file: Path) -> list[str]:
     """As in 1.0f or 2u."""
     not_code = r"""R"(\w*)\(.*?\)\1"|"(\\.|[^"\\])*"|(?<!\w)'(\\.|[^'\\])+'|//[^\n]*|/\*.*?\*/"""
@@ -129,7 +151,7 @@ def included(source: Path, index: int) -> str:
     return "".join(f"{line}  // NOLINT\n" for line in lines)
 
 
-def check(tidy: str, joined: Path, unit: Unit) -> tuple[bool, str]:
+def check(tidy: list[str], joined: Path, unit: Unit) -> tuple[bool, str]:
     """Whether the unit is clean, and what there is to say."""
     main_file = unit.sources[0]
     if len(unit.sources) > 1:
@@ -139,7 +161,7 @@ def check(tidy: str, joined: Path, unit: Unit) -> tuple[bool, str]:
     flags = ["-x", "c++", *unit.flags, *(f"-iquote{source.parent}" for source in unit.sources), "-w"]
     if THOROUGH.isdisjoint(unit.sources):
         flags = [f"-I{joined.parent / 'hollow'}", *flags, "-fdelayed-template-parsing"]
-    command = [tidy, "--quiet", "--config-file=.clang-tidy", str(main_file), "--", *flags]
+    command = [*tidy, "--quiet", "--config-file=.clang-tidy", str(main_file), "--", *flags]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
     output = re.sub(r".* generated\.\n", "", result.stdout)
     errors = re.findall(r"^(.*?):\d+:\d+: error: (.*) \[clang-diagnostic-error\]", output, re.MULTILINE)
@@ -162,10 +184,15 @@ def main(tidy: str, build: Path, jobs: int, files: list[Path]) -> bool:
     faults += [line for file in files for line in lower_case_suffixes(file)]
     print("".join(faults), end="")
     all_clean = not faults
+    units = units_of([source for source in sources if source != PLUGIN], build)
+    command = [tidy]
+    if flags := build_plugin(tidy, library := build / "tidy/scope.so"):
+        command.append(f"--load={library}")
+        units.append(Unit(flags, [PLUGIN]))
     with ThreadPoolExecutor(jobs) as pool:
         runs = [
-            pool.submit(check, tidy, build / f"tidy/unit_{index}.cpp", unit)
-            for index, unit in enumerate(units_of(sources, build))
+            pool.submit(check, command, build / f"tidy/unit_{index}.cpp", unit)
+            for index, unit in enumerate(units)
         ]
         for run in runs:
             clean, text = run.result()
