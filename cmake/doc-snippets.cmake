@@ -42,6 +42,12 @@ if(snippets)
   target_link_libraries(attn-doc-snippets PRIVATE attn::lab $<TARGET_NAME_IF_EXISTS:attn::mpi>)
   # A block that includes <attn/cuda.hpp> is compiled against the emulator, so it needs no nvcc.
   target_link_libraries(attn-doc-snippets PRIVATE attn-emulator)
-  target_compile_options(attn-doc-snippets PRIVATE -O0 $<$<BOOL:${ATTN_QUICK_BUILD}>:-fsyntax-only>)
+  target_compile_options(attn-doc-snippets PRIVATE -O0)
+  if(ATTN_QUICK_BUILD)
+    set_source_files_properties(${snippets} PROPERTIES COMPILE_OPTIONS -fsyntax-only)
+    # Only what the library's own headers bring, so a block must still include the right ones of those.
+    target_precompile_headers(attn-doc-snippets PRIVATE <Eigen/Core> <algorithm> <atomic> <cmath> <functional>
+      <memory> <numeric> <optional> <span> <stdexcept> <string> <unordered_map> <vector>)
+  endif()
   add_dependencies(attn-checks attn-doc-snippets)
 endif()
