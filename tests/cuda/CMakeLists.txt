@@ -7,12 +7,15 @@ attn_emulate_sources(sources subject.cu ../conformance/matrix/on_cuda.cu main.cu
 attn_add_test_program(attn-emulated-tests SOURCES ${sources} "${CMAKE_CURRENT_BINARY_DIR}/emulator_cases.cpp"
   LIBRARIES attn-emulator attn-conformance attn-matrix doctest::doctest)
 target_compile_options(attn-emulated-tests PRIVATE -O1)
-set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/emulated/main.cu.cpp" PROPERTIES COMPILE_OPTIONS -O0)
+# The cases have small inputs, and the linker gives them the optimised kernels of the files before them.
+set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/emulated/main.cu.cpp"
+  "${CMAKE_CURRENT_BINARY_DIR}/emulator_cases.cpp" PROPERTIES COMPILE_OPTIONS -O0)
 foreach(order IN ITEMS forward reverse)
   add_test(NAME emulated-${order} COMMAND attn-emulated-tests --test-suite-exclude=long)
   set_tests_properties(emulated-${order} PROPERTIES ENVIRONMENT ATTN_EMULATOR_ORDER=${order})
   attn_set_test_cost(30 emulated-${order})
 endforeach()
+set_tests_properties(emulated-forward PROPERTIES LABELS long)
 
 # The kernels and the emulator once more, under AddressSanitizer. Only it sees a plain load or store that overruns.
 include(CheckCXXSourceCompiles)
