@@ -22,6 +22,13 @@ namespace attn::detail {
 template <class T>
 using DoubleMatrix = Eigen::Matrix<std::common_type_t<Real<T>, double>, Eigen::Dynamic, Eigen::Dynamic>;
 
+/// Not Eigen's, which is slow in a build without optimisation, and whose AVX-512 form makes GCC 12 warn.
+inline double dot_product(const double* a, const double* b, std::int64_t count) {
+  double sum = 0;
+  for (std::int64_t i = 0; i < count; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
 /// One key as one query sees it.
 struct ReferenceKey {
   Site site;
@@ -70,13 +77,11 @@ class ReferenceLogits {
   /// The keys that the mask lets a query see, as yet without weights.
   std::vector<ReferenceKey> visible(Site site) const {
     const Vector row = query(site);
-    // For redux in place of dot, whose AVX-512 form in Eigen 3.4 makes GCC 12 warn in users' builds.
-    const auto add = [](double a, double b) { return a + b; };
     std::vector<ReferenceKey> seen;
     for (site.k_index = 0; site.k_index < count_; ++site.k_index) {
       site.k_pos = call_.source.position(head_, site.k_index);
       if (!call_.mask(site)) continue;
-      double scaled = call_.scale * row.cwiseProduct(key(site.k_index)).redux(add);
+      double scaled = call_.scale * dot_product(row.data(), key(site.k_index).data(), row.size());
       if (std::isinf(scaled)) scaled = std::nan("");  // an overflow must not pass for a hidden key
       seen.push_back({site, scaled, call_.modifiers(scaled, site, call_.first_among(count_))});
     }
