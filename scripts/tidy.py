@@ -39,7 +39,7 @@ THOROUGH = {
 # The statements that instantiate a backend's attention kernels.
 KERNEL_CALLS = {
     "attn/cpu/cpu.hpp": r"kernel\.run\([^;]*\);|detail::cpu::Backward<[^;]*\.run\([^;]*\);",
-    "attn/cuda/cuda.hpp": r"detail::gpu::(attend|key_mass)\([^;]*\);",
+    "attn/cuda/cuda.hpp": r"detail::gpu::(attend|key_mass|backward)\([^;]*\);",
 }
 
 PLUGIN = Path("scripts/tidy_scope.cpp").resolve()
