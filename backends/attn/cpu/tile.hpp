@@ -144,9 +144,10 @@ class RowTile {
     return keys_;
   }
 
-  const Rows<T>& values() {
+  /// A product that reads along the rows gains nothing from a copy.
+  const Rows<T>& values(bool along_rows = false) {
     if (std::exchange(has_values_, true)) return values_;
-    if (Layout::copies_values(panels_) || !point_at<Values>(value_dim_, values_)) {
+    if ((!along_rows && Layout::copies_values(panels_)) || !point_at<Values>(value_dim_, values_)) {
       copy_values(call_.source, head_, indices_, copies(value_copies_, value_dim_), values_.floats);
       use_copies(values_);
     }

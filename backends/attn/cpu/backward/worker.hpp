@@ -75,6 +75,7 @@ class BackwardWorker {
       if (tile.indices().max != held.max) {
         hand_over(head, std::exchange(held, tile.indices()), sums, turn);
         products_.take_keys(tile.keys().floats, tile.count());
+        look_at_sums(head, held, sums);
       }
       add_panel(logits, sums);
     });
@@ -177,7 +178,7 @@ class BackwardWorker {
     auto& tile = sweep_.tile();
     modify(logits);
     [[maybe_unused]] const float* const gradients =
-        products_.weigh(logits, tile.values().floats, draw(logits), tile.ahead());
+        products_.weigh(logits, tile.values(/*along_rows=*/true).floats, draw(logits), tile.ahead());
     if constexpr (kHasBias) {
       if (sums.bias.given()) bias_.gather(sums.bias, logits, gradients, by_bias_);
     }
@@ -186,7 +187,19 @@ class BackwardWorker {
         distances_.gather(sweep_.sites(logits.panel), tile.sites(), tile.positions(), logits.count, gradients,
                           by_t5_);
     }
-    products_.add(logits, by_product_, tile.ahead());
+    products_.add(logits, by_product_, sums_ahead_);
+  }
+
+  /// The tile's sums are fetched during its products, so that the turn is short.
+  void look_at_sums(Head head, Range tile, const BackwardSums<T>& sums) {
+    const Problem& p = call_.problem;
+    for (std::int32_t key = tile.min; key <= tile.max; ++key) {
+      sum_rows_[key - tile.min] = {sums.keys.at(head.batch, head.kv_head, key),
+                                   sums.values.at(head.batch, head.kv_head, key)};
+    }
+    sums_ahead_.aim(sum_rows_, tile.max - tile.min + 1,
+                    sweep_.panels() * static_cast<int>(ceil_div(p.dim, Wide::kBlockHeight)),
+                    static_cast<int>(p.dim * 4), static_cast<int>(p.value_dim * 4));
   }
 
   void hand_over(Head head, Range tile, const BackwardSums<T>& sums, Turn& turn) {
@@ -227,6 +240,8 @@ class BackwardWorker {
   float* dropout_;
   float* peaks_;
   float* totals_;
+  Lookahead::Row sum_rows_[Wide::kTileKeys];
+  Stretches sums_ahead_;
 };
 
 }  // namespace ATTN_DETAIL_BUILD
