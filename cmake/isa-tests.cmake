@@ -77,7 +77,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   attn_add_isa_test(avx512-bf16 FLAGS -march=x86-64-v4 -mavx512bf16 -DATTN_BF16_DOT=1
     NEEDS ${avx512} avx512bf16 WITHOUT_CODES)
   # AVX-512's tile shapes on narrower registers, so that they run where the instructions cannot.
-  if(NOT (ATTN_QUICK_BUILD AND ATTN_CPU_avx512bf16))
+  if(NOT (ATTN_QUICK_BUILD AND ATTN_CPU_avx512f))
     attn_add_isa_test(16-lanes SOURCE isa/modelled_dot.cpp FLAGS ${native_flag} -DATTN_DETAIL_WIDE_LANES -Wno-psabi
       WITHOUT_CODES)
   endif()
