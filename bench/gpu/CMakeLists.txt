@@ -37,7 +37,7 @@ foreach(element IN ITEMS bf16 f16)
   endforeach()
 endforeach()
 
-# The tests build one of them, for one architecture, so that it cannot rot between runs on a GPU.
-add_dependencies(attn-checks attend-bf16-causal)
+# The long tests build one of them, for one architecture, so that it cannot rot between runs on a GPU.
+attn_build_in_long_test(gpu-report-attend attend-bf16-causal)
 list(GET CMAKE_CUDA_ARCHITECTURES -1 architecture)
 set_target_properties(attend-bf16-causal PROPERTIES CUDA_ARCHITECTURES ${architecture})
