@@ -148,8 +148,8 @@ struct NarrowOf {
   /// Calls `visit(offset into the logits, site)` in loops that the compiler vectorises with the policy
   /// inlined.
   template <class Layout, class Visit>
-  ATTN_DETAIL_INLINE static void for_each_site(const PanelSites<Layout>& panel, const TileSites& tile,
-                                               int count, const Visit& visit) {
+  ATTN_DETAIL_FLATTENED static void for_each_site(const PanelSites<Layout>& panel, const TileSites& tile,
+                                                  int count, const Visit& visit) {
     for (int row = 0; row < panel.strips; ++row) {
       const TileBounds query = panel.bounds[row];
       for (std::int64_t key = 0; key < count; key += kLanes) {

@@ -144,8 +144,8 @@ struct Wide {
   /// Calls `visit(offset into the logits, site)` in loops that the compiler vectorises with the policy
   /// inlined.
   template <class Layout, class Visit>
-  ATTN_DETAIL_INLINE static void for_each_site(const PanelSites<Layout>& panel, const TileSites& tile,
-                                               int count, const Visit& visit) {
+  ATTN_DETAIL_FLATTENED static void for_each_site(const PanelSites<Layout>& panel, const TileSites& tile,
+                                                  int count, const Visit& visit) {
     for (int strip = 0; strip < kStrips; ++strip) {
       const TileBounds first = panel.bounds[strip];
       const std::int32_t* const heads = panel.head + strip * kLanes;

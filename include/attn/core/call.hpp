@@ -35,7 +35,7 @@ struct Modifiers {
 
   /// `first_query` is what the call says of the site's KV head. Only a cache needs it.
   template <class Score>
-  ATTN_HD ATTN_DETAIL_INLINE Score operator()(Score logit, Site site, std::int32_t first_query = 0) const {
+  ATTN_HD ATTN_DETAIL_FLATTENED Score operator()(Score logit, Site site, std::int32_t first_query = 0) const {
     logit = modify(score, logit, site);
     site.q_pos = encoded(site.q_pos, first_query + site.q_index);
     site.k_pos = encoded(site.k_pos, site.k_index);

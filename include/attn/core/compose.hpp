@@ -14,7 +14,7 @@ struct Both {
   Second second;
 
   /// `second` is asked only about sites that `first` keeps.
-  ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site site) const { return first(site) && second(site); }
+  ATTN_HD ATTN_DETAIL_FLATTENED bool operator()(Site site) const { return first(site) && second(site); }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {
     const Coverage one = detail::classify(first, tile);
@@ -42,7 +42,7 @@ struct Chain {
   Second second;
 
   template <class Score>
-  ATTN_HD ATTN_DETAIL_INLINE Score operator()(Score score, Site site) const {
+  ATTN_HD ATTN_DETAIL_FLATTENED Score operator()(Score score, Site site) const {
     return modify(second, modify(first, score, site), site);
   }
 

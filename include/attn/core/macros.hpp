@@ -24,6 +24,14 @@
 // A call left in a loop stops it from vectorising, and -O2 alone inlines too little.
 #define ATTN_DETAIL_INLINE __attribute__((always_inline)) inline
 
+// The same for a function on the way from a flattened loop to a user's policy. GCC's `flatten` may stop at a
+// call that an always-inline function makes, and would leave a long policy out of line.
+#if defined(__clang__) || defined(__CUDACC__)
+#define ATTN_DETAIL_FLATTENED ATTN_DETAIL_INLINE
+#else
+#define ATTN_DETAIL_FLATTENED inline
+#endif
+
 // -O2 does not unroll, and an array of registers stays in memory unless its loop is gone.
 #if defined(__CUDA_ARCH__) || defined(__clang__)
 #define ATTN_DETAIL_UNROLL _Pragma("unroll")

@@ -124,7 +124,7 @@ ATTN_HD ATTN_DETAIL_INLINE Coverage classify(const M& mask, const TileBounds& ti
 
 /// Calls a modifier in the precision that it was written for.
 template <class M, class Score>
-ATTN_HD ATTN_DETAIL_INLINE Score modify(const M& modifier, Score score, Site site) {
+ATTN_HD ATTN_DETAIL_FLATTENED Score modify(const M& modifier, Score score, Site site) {
   using Accepted = decltype(modifier(score, site));
   return static_cast<Score>(modifier(static_cast<Accepted>(score), site));
 }

@@ -64,7 +64,7 @@ concept TakesDuals = requires(const M& modifier, math::Dual<R> score, Site site)
 
 /// The derivative of one modifier by its score.
 template <class M, class R>
-ATTN_HD ATTN_DETAIL_INLINE R slope_of(const M& modifier, R score, Site site) {
+ATTN_HD ATTN_DETAIL_FLATTENED R slope_of(const M& modifier, R score, Site site) {
   if constexpr (GivesDerivative<M>) {
     using Accepted = decltype(modifier.derivative(score, site));
     return static_cast<R>(modifier.derivative(static_cast<Accepted>(score), site));
@@ -82,7 +82,7 @@ ATTN_HD ATTN_DETAIL_INLINE R slope_of(const M& modifier, R score, Site site) {
 }
 
 template <class P, class R>
-ATTN_HD ATTN_DETAIL_INLINE R slope_of(const Borrowed<P>& modifier, R score, Site site) {
+ATTN_HD ATTN_DETAIL_FLATTENED R slope_of(const Borrowed<P>& modifier, R score, Site site) {
   return slope_of(*modifier.policy, score, site);
 }
 
@@ -96,7 +96,7 @@ struct Slopes {
 
   /// `Before` is the chain that has been passed, so that no slope of a table that it lacks is computed.
   template <class Before, class M>
-  ATTN_HD ATTN_DETAIL_INLINE void pass(const M& modifier, Site site) {
+  ATTN_HD ATTN_DETAIL_FLATTENED void pass(const M& modifier, Site site) {
     if constexpr (kAdders<Learned::Bias, M> != 0) {
       by_bias = 1;
     } else if constexpr (kAdders<Learned::T5, M> != 0) {
@@ -111,7 +111,7 @@ struct Slopes {
   }
 
   template <class Before, class First, class Second>
-  ATTN_HD ATTN_DETAIL_INLINE void pass(const Chain<First, Second>& chain, Site site) {
+  ATTN_HD ATTN_DETAIL_FLATTENED void pass(const Chain<First, Second>& chain, Site site) {
     pass<Before>(chain.first, site);
     pass<Chain<Before, First>>(chain.second, site);
   }
@@ -120,8 +120,8 @@ struct Slopes {
 /// For keys in plain tensors, whose encoders see the site as it is. Where the logit comes out as minus
 /// infinity, the slopes may be anything, NaN included.
 template <class S, class B, class R>
-ATTN_HD ATTN_DETAIL_INLINE Slopes<R> slopes_of(const Modifiers<S, B>& modifiers, R scaled_product,
-                                               Site site) {
+ATTN_HD ATTN_DETAIL_FLATTENED Slopes<R> slopes_of(const Modifiers<S, B>& modifiers, R scaled_product,
+                                                  Site site) {
   Slopes<R> slopes{scaled_product};
   slopes.template pass<NoModifier>(modifiers.score, site);
   slopes.template pass<S>(modifiers.bias, site);

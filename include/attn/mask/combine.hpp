@@ -22,7 +22,7 @@ template <class Inner>
 struct Not {
   Inner inner;
 
-  ATTN_HD ATTN_DETAIL_INLINE bool operator()(Site site) const { return !inner(site); }
+  ATTN_HD ATTN_DETAIL_FLATTENED bool operator()(Site site) const { return !inner(site); }
 
   ATTN_HD Coverage classify(const TileBounds& tile) const {
     const Coverage coverage = detail::classify(inner, tile);
