@@ -105,8 +105,9 @@ class DistanceShare {
 
   void gather(const PanelSites<Wide>& panel, const TileSites& tile, Range k_pos, int count,
               const float* gradients, const float* slopes) {
+    const std::int32_t first_head = panel.bounds[0].kv_head * group_;
     const auto sum_of = [&](int row, std::int32_t position) -> double& {
-      return sums_[panel.head[row] % group_ * width_ +
+      return sums_[(panel.head[row] - first_head) * width_ +
                    t5_.entry({.q_pos = panel.q_pos[row], .k_pos = position})];
     };
     // Most tiles lie beyond the table's reach, where all of a row's keys share one entry.
