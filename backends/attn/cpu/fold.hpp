@@ -95,8 +95,9 @@ class FoldLogits {
       }
     };
     const Segments segments(keys, Segments::kLeastDim, /*is_invariant=*/false);
-    for (std::int64_t segment = 0; segment < segments.count(); ++segment) {
-      if (worker.sweep.may_see(segments[segment])) worker.sweep.run(segments[segment], take);
+    for (std::int64_t segment = worker.sweep.next_seen(segments, 0); segment < segments.count();
+         segment = worker.sweep.next_seen(segments, segment + 1)) {
+      worker.sweep.run(segments[segment], take);
     }
     for (int strip = 0; strip < worker.sweep.strips(); ++strip)
       worker.for_each_row(strip, [&](std::byte* state, Site query, int) { fold.finish(state, query); });
