@@ -126,7 +126,9 @@ Tensor<T> move_to_host([[maybe_unused]] const B& backend, Tensor<T, Space>&& ten
   if constexpr (std::same_as<Space, Host>) {
     return std::move(tensor);
   } else {
-    return to_host(backend, tensor);
+    Tensor<T> result(tensor.shape(), Uninitialised{});
+    backend.space().download(result.data(), tensor.data(), result.bytes());
+    return result;
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <utility>
 
@@ -148,7 +147,7 @@ class Regions {
     backend.for_each(spans.size(), rise ? 1 : p.keys,
                      SpanHead<Source>{call_.source, p.kv_heads, rise, spans.data()});
     Range all{INT32_MAX, -1};
-    for (const HeadSpan& span : on_host(backend, std::move(spans))) {
+    for (const HeadSpan& span : move_to_host(backend, std::move(spans))) {
       if (span.fall != 0 || span.positions.min < 0) {
         fail<ArgumentError>(
             method, ": the position of key ", span.fall,
@@ -157,17 +156,6 @@ class Regions {
       all = {smaller(all.min, span.positions.min), larger(all.max, span.positions.max)};
     }
     return all;
-  }
-
-  template <class B>
-  static Tensor<HeadSpan> on_host([[maybe_unused]] const B& backend, Tensor<HeadSpan, Space> spans) {
-    if constexpr (std::same_as<Space, Host>) {
-      return spans;
-    } else {
-      Tensor<HeadSpan> copy(spans.shape());
-      backend.space().download(copy.data(), spans.data(), copy.bytes());
-      return copy;
-    }
   }
 
   const C& call_;
