@@ -141,6 +141,21 @@ ATTN_HD std::int64_t end_position(const Source& source, Head head) {
   }
 }
 
+/// How many of a head's keys lie before a position. Their positions must never fall.
+template <class Source>
+ATTN_HD std::int32_t keys_before(const Source& source, Head head, std::int64_t position) {
+  std::int32_t low = 0;
+  for (std::int32_t high = source.count(head); low < high;) {
+    const std::int32_t middle = low + (high - low) / 2;
+    if (source.position(head, middle) < position) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
 /// Whether kernels must give NaN for a head, since its tables are faulty and the host could not say so.
 template <class Source>
 ATTN_HD bool miscounted(const Source& source, Head head) {

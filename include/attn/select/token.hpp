@@ -6,6 +6,7 @@
 #include "attn/core/element.hpp"
 #include "attn/core/macros.hpp"
 #include "attn/core/math.hpp"
+#include "attn/core/source.hpp"
 #include "attn/core/view.hpp"
 
 namespace attn {
@@ -33,18 +34,8 @@ struct TokenTables {
 template <class Space>
 ATTN_HD std::int32_t first_from(const HeldTokens<Space>& held, Head head, std::int32_t position,
                                 std::int32_t guess) {
-  std::int32_t low = 0;
-  std::int32_t high = held.count(head);
-  if (guess < high && held.position(head, guess) == position) return guess;
-  while (low < high) {
-    const std::int32_t middle = low + (high - low) / 2;
-    if (held.position(head, middle) < position) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
+  if (guess < held.count(head) && held.position(head, guess) == position) return guess;
+  return keys_before(held, head, position);
 }
 
 }  // namespace detail

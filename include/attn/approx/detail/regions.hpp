@@ -82,17 +82,7 @@ struct FindRegionStart {
 
   ATTN_HD void operator()(std::int64_t i) const {
     const Place at = place_of(i, starts.extent(1), starts.extent(2));
-    const Head head{at.batch, at.head};
-    std::int32_t low = 0;
-    for (std::int32_t high = source.count(head); low != high;) {
-      const std::int32_t middle = low + (high - low) / 2;
-      if (source.position(head, middle) >= (first_region + at.token) * width) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
-    }
-    starts.data()[i] = low;
+    starts.data()[i] = keys_before(source, Head{at.batch, at.head}, (first_region + at.token) * width);
   }
 };
 

@@ -99,26 +99,17 @@ struct FindReach {
   }
 
   ATTN_HD std::int32_t keys_up_to(Head head, std::int32_t limit) const {
-    std::int32_t high = call.source.count(head);
-    if (high == 0 || call.source.position(head, high - 1) <= limit) return high;
+    const std::int32_t held = call.source.count(head);
+    if (held == 0 || call.source.position(head, held - 1) <= limit) return held;
     // Most positions have no gaps, and then the first guess is right.
     const std::int64_t guess = std::int64_t{limit} - call.source.position(head, 0) + 1;
     if (guess <= 0) return 0;
-    if (guess < high) {
+    if (guess < held) {
       const auto keys = static_cast<std::int32_t>(guess);
       if (call.source.position(head, keys - 1) <= limit && call.source.position(head, keys) > limit)
         return keys;
     }
-    std::int32_t low = 0;
-    while (low < high) {
-      const std::int32_t middle = low + (high - low) / 2;
-      if (call.source.position(head, middle) <= limit) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+    return keys_before(call.source, head, std::int64_t{limit} + 1);
   }
 };
 
