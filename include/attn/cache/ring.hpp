@@ -99,7 +99,7 @@ class RingRows {
     slots_ = slots_.extended(backend, counts_.most(), {after.batch(), after.kv_heads(), after.most()});
     const auto first = static_cast<std::int32_t>(waits ? ring_.room() : ring_.slot(arrived_));
     for_each_token(backend, {added.batch(), added.kv_heads(), tokens},
-                   NumberToken<Space>{slots_.view(), counts_.view(), first});
+                   PlaceToken<Space>{slots_.view(), counts_.view(), {.first = first}});
     copy_tokens(backend, Placed<const E, Space>{k, v}, writable(), added, {}, counts_.view());
     counts_ = after;
     arrived_ += tokens;

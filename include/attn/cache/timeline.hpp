@@ -33,17 +33,6 @@ struct Scattered {
   std::int64_t span(std::int64_t tokens) const { return positions.given() ? chunk : tokens; }
 };
 
-template <class Space>
-struct PlaceToken {
-  View<std::int32_t, Space> to;
-  PerHead<Space> held;
-  Positions<Space> positions;
-
-  ATTN_HD void operator()(Head head, std::int32_t i) const {
-    *to.at(head.batch, head.kv_head, held(head) + i) = positions(head.batch, head.kv_head, i);
-  }
-};
-
 /// Each head's indices, less a run of `length` from `first`.
 template <class Space>
 struct IndexAround {

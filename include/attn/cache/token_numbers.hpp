@@ -7,6 +7,7 @@
 #include "attn/cache/storage.hpp"
 #include "attn/core/loop.hpp"
 #include "attn/core/macros.hpp"
+#include "attn/core/source.hpp"
 
 // Tables of one number a token, [batch, kv_heads, tokens], in which short heads end in zeros.
 
@@ -38,15 +39,15 @@ void for_each_token(const B& backend, const Shape& shape, const Body& body) {
                TokensOfRow<Body>{body, shape[1], shape[2]});
 }
 
-/// Numbers the tokens that follow those held, from `first`.
+/// Numbers the tokens that follow those held.
 template <class Space>
-struct NumberToken {
-  View<std::int32_t, Space> numbers;
+struct PlaceToken {
+  View<std::int32_t, Space> to;
   PerHead<Space> held;
-  std::int32_t first;
+  Positions<Space> positions;
 
   ATTN_HD void operator()(Head head, std::int32_t i) const {
-    *numbers.at(head.batch, head.kv_head, held(head) + i) = first + i;
+    *to.at(head.batch, head.kv_head, held(head) + i) = positions(head.batch, head.kv_head, i);
   }
 };
 

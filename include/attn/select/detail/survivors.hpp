@@ -78,7 +78,7 @@ Selection<Space> selection_of(Tensor<std::int32_t, Space> indices, const Counts<
 template <class B, class Space>
 Selection<Space> everything(const B& backend, const Counts<Space>& held) {
   auto indices = unfilled<std::int32_t>(backend, {held.batch(), held.kv_heads(), held.most()});
-  for_each_token(backend, indices.shape(), NumberToken<Space>{indices.view(), {}, 0});
+  for_each_token(backend, indices.shape(), PlaceToken<Space>{indices.view(), {}, {}});
   return selection_of(std::move(indices), held);
 }
 
