@@ -85,11 +85,7 @@ Result<typename Q::Value, typename B::Space> decode(const B& backend, const Grou
                                 "; expected each token on one rank, as mpi::append leaves them");
   }
   return sharded::join_ranks<T>(backend, group, spec, [&] {
-    const auto tables = detail::lender(backend);
-    auto&& restored = detail::reindexed(spec, map);
-    auto call = detail::prepare(kOperation, tables, restored, {}, q, cache);
-    call.sinks = {};
-    return detail::attend_new<Partial<T, typename B::Space>>(backend, call, {});
+    return detail::attend_part(kOperation, backend, detail::reindexed(spec, map), {}, q, cache);
   });
 }
 

@@ -22,16 +22,20 @@ struct Partial {
 
 namespace detail {
 
-template <class B, class S, class Q, class... Keys>
-auto attend_part(const B& backend, const S& spec, const OptionsFor<B>& options, const Q& q,
-                 const Keys&... keys) {
+template <class S, class O>
+void check_length_is_known(const S& spec, const O& options) {
   if (follows_length(without_dropout(spec).parts().rotation) && !options.length) {
     fail<ArgumentError>(
         "attend_partial: the rotation follows the sequence's length, and a part does not show "
         "it; expected Options::length");
   }
+}
+
+template <class B, class S, class Q, class... Keys>
+auto attend_part(const char* operation, const B& backend, const S& spec, const OptionsFor<B>& options,
+                 const Q& q, const Keys&... keys) {
   const auto tables = lender(backend);
-  auto call = prepare_with_dropout("attend_partial", tables, spec, options, q, keys...);
+  auto call = prepare_with_dropout(operation, tables, spec, options, q, keys...);
   call.sinks = {};
   return attend_new<Partial<typename Q::Value, typename B::Space>>(backend, call, options.workspace);
 }
@@ -43,13 +47,15 @@ auto attend_part(const B& backend, const S& spec, const OptionsFor<B>& options, 
 template <Backend B, class S, TensorLike Q, TensorLike K, TensorLike V>
 auto attend_partial(const B& backend, const S& spec, const Q& q, const K& k, const V& v,
                     const detail::OptionsFor<B>& options = {}) {
-  return detail::attend_part(backend, spec, options, q, k, v);
+  detail::check_length_is_known(spec, options);
+  return detail::attend_part("attend_partial", backend, spec, options, q, k, v);
 }
 
 template <Backend B, class S, TensorLike Q, KeyValues X>
 auto attend_partial(const B& backend, const S& spec, const Q& q, const X& cache,
                     const detail::OptionsFor<B>& options = {}) {
-  return detail::attend_part(backend, spec, options, q, cache);
+  detail::check_length_is_known(spec, options);
+  return detail::attend_part("attend_partial", backend, spec, options, q, cache);
 }
 
 namespace detail {
