@@ -111,30 +111,16 @@ class KvCache {
 
   auto source() const { return now_.source(); }
 
-  /// Adds unrotated keys and their values, [batch, kv_heads, tokens, dim], at the next positions. `scattered`
-  /// is for the library's own use.
+  /// Adds unrotated keys and their values, [batch, kv_heads, tokens, dim], at the next positions.
   template <Backend B, class S, TensorLike K, TensorLike V>
-  void append(const B& backend, const S& spec, const K& k, const V& v,
-              const detail::Scattered<Space>& scattered = {}) {
-    static_assert(std::same_as<typename K::Value, T> && std::same_as<typename V::Value, T>,
-                  "attn: k and v must have the cache's element type; convert with attn::cast");
-    detail::check_keys_and_values("append", k.shape(), v.shape());
-    append_rows(backend, spec.parts().rotation, detail::read_only(k), detail::read_only(v), v.extent(3),
-                scattered);
+  void append(const B& backend, const S& spec, const K& k, const V& v) {
+    append_scattered(backend, spec, k, v, {});
   }
 
   /// The same for values that are a part of the keys, as in latent attention.
   template <Backend B, class S, TensorLike K>
-  void append(const B& backend, const S& spec, const K& k, ValuesInKeys v,
-              const detail::Scattered<Space>& scattered = {}) {
-    static_assert(std::same_as<typename K::Value, T>,
-                  "attn: k must have the cache's element type; convert with attn::cast");
-    detail::check_four_axes("append", "k", k.shape());
-    if (v.dim < 1 || v.dim > k.extent(3)) {
-      detail::fail<ShapeError>("append: ValuesInKeys::dim is ", v.dim, "; expected 1 to the keys' ",
-                               k.extent(3));
-    }
-    append_rows(backend, spec.parts().rotation, detail::read_only(k), {}, v.dim, scattered);
+  void append(const B& backend, const S& spec, const K& k, ValuesInKeys v) {
+    append_scattered(backend, spec, k, v, {});
   }
 
   /// Records what `needs()` asks of the latest tokens' queries. `lse` comes from their `attend` on this
@@ -235,6 +221,30 @@ class KvCache {
   bool has_shape() const { return now_.has_shape; }
   const detail::CacheFacts& facts() const { return now_; }
   detail::HeldTokens<Space> held() const { return now_.held(); }
+
+  /// `append` for some of a chunk's tokens.
+  template <Backend B, class S, TensorLike K, TensorLike V>
+  void append_scattered(const B& backend, const S& spec, const K& k, const V& v,
+                        const detail::Scattered<Space>& scattered) {
+    static_assert(std::same_as<typename K::Value, T> && std::same_as<typename V::Value, T>,
+                  "attn: k and v must have the cache's element type; convert with attn::cast");
+    detail::check_keys_and_values("append", k.shape(), v.shape());
+    append_rows(backend, spec.parts().rotation, detail::read_only(k), detail::read_only(v), v.extent(3),
+                scattered);
+  }
+
+  template <Backend B, class S, TensorLike K>
+  void append_scattered(const B& backend, const S& spec, const K& k, ValuesInKeys v,
+                        const detail::Scattered<Space>& scattered) {
+    static_assert(std::same_as<typename K::Value, T>,
+                  "attn: k must have the cache's element type; convert with attn::cast");
+    detail::check_four_axes("append", "k", k.shape());
+    if (v.dim < 1 || v.dim > k.extent(3)) {
+      detail::fail<ShapeError>("append: ValuesInKeys::dim is ", v.dim, "; expected 1 to the keys' ",
+                               k.extent(3));
+    }
+    append_rows(backend, spec.parts().rotation, detail::read_only(k), {}, v.dim, scattered);
+  }
 
   /// Throws unless the cache has been recording all of `wanted`.
   void check_records(const char* operation, const Needs& wanted) const { records().check(operation, wanted); }

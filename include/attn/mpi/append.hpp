@@ -44,7 +44,7 @@ void append(const B& backend, const Group& group, const S& spec, KvCache<Rows>& 
   auto change = cache.transaction();
   group.together([&] {
     const auto positions = sharded::numbered(backend, shard, cache.seen());
-    cache.append(
+    cache.append_scattered(
         backend, spec, k, v,
         detail::Scattered<Space>{sharded::for_all_heads<Space>(positions.data(), k.shape()), tokens});
   });
