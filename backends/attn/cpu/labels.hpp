@@ -19,9 +19,14 @@ struct Not;
 namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
 
-/// Whether a mask, or any of those that it joins, compares labels.
+/// A mask that is chosen at run time, as Python's are, has `narrow(tile, visible)` and so is called once a
+/// tile.
 template <class M>
-inline constexpr bool kReadsLabels = requires(const M& mask) {
+concept NarrowsTiles = M::kNarrowsTiles;
+
+/// Whether a mask, or any of those that it joins, compares labels or narrows whole tiles.
+template <class M>
+inline constexpr bool kReadsLabels = NarrowsTiles<M> || requires(const M& mask) {
   M::keeps_labels(mask.label(0, 0), 0);
 };
 template <class First, class Second>
@@ -32,6 +37,8 @@ inline constexpr bool kReadsLabels<mask::Not<Inner>> = kReadsLabels<Inner>;
 /// Applies such a mask to a tile, one of its parts after another.
 template <class Layout>
 struct LabelledTile {
+  static constexpr int kSites = Layout::kRows * Layout::kTileKeys;
+
   const PanelSites<Layout>& panel;
   const TileSites& tile;
   int count;
@@ -42,14 +49,13 @@ struct LabelledTile {
     narrow(mask, visible);
   }
 
- private:
-  static constexpr int kSites = Layout::kRows * Layout::kTileKeys;
-
   /// Hides what `mask` hides. A part without labels is asked only about the sites that are left, as `&`
   /// promises.
   template <class M>
   [[gnu::noinline, gnu::flatten]] void narrow(const M mask, std::int32_t* __restrict visible) const {
-    if constexpr (kReadsLabels<M>) {
+    if constexpr (NarrowsTiles<M>) {
+      mask.narrow(*this, visible);
+    } else if constexpr (kReadsLabels<M>) {
       // The labels take the place of the positions, so the layout's own loop pairs them up.
       PanelSites<Layout> queries = panel;
       TileSites keys;

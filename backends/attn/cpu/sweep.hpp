@@ -33,6 +33,11 @@ struct Logits {
   const std::int32_t* visible;  ///< null if the mask keeps them all
 };
 
+/// Modifiers that are chosen at run time, as Python's are, bring their own loops: `modify_tile` and
+/// `modify_tile_with_slopes`, which are found in their namespace.
+template <class M>
+inline constexpr bool kModifiesTiles = false;
+
 /// The loop that `attend`, `key_mass` and `backward` share: a block of queries passes over tiles of keys,
 /// making logits.
 template <class Layout, class C>
@@ -270,7 +275,9 @@ class Sweep {
     } else {
       Layout::dot(packed, sites.strips, tile_.keys(), logits.count, dim_, logits.values, tile_.ahead());
     }
-    if constexpr (!decltype(call_.modifiers)::kNone) {
+    if constexpr (kModifiesTiles<decltype(call_.modifiers)>) {
+      modify_tile(call_.modifiers, sites, tile_, logits.count, logits.values);
+    } else if constexpr (!decltype(call_.modifiers)::kNone) {
       apply_modifiers(call_.modifiers, call_.first_query(head_), sites, tile_.sites(), logits.count,
                       logits.values);
     }

@@ -140,12 +140,19 @@ class BackwardWorker {
     });
   }
 
-  void modify([[maybe_unused]] const Logits& logits) {
-    if constexpr (!Modifiers::kNone) {
+  /// Returns the slopes by the product, or null for ones.
+  const float* modify(const Logits& logits) {
+    const float* slopes = by_product_;
+    if constexpr (kModifiesTiles<Modifiers>) {
+      slopes = modify_tile_with_slopes(call_.modifiers, sweep_.sites(logits.panel), sweep_.tile(),
+                                       logits.count, logits.values, by_product_, by_bias_, by_t5_);
+    } else if constexpr (!Modifiers::kNone) {
       apply_slopes(call_.modifiers, sweep_.sites(logits.panel), sweep_.tile().sites(), logits.count,
                    logits.values, by_product_, by_bias_, by_t5_);
-      if (logits.visible != nullptr) Wide::hide(logits.values, logits.visible, logits.strips, logits.count);
     }
+    if (!Modifiers::kNone && logits.visible != nullptr)
+      Wide::hide(logits.values, logits.visible, logits.strips, logits.count);
+    return slopes;
   }
 
   /// By value and flattened, as `Sweep::apply_modifiers` is.
@@ -176,7 +183,7 @@ class BackwardWorker {
 
   void add_panel(const Logits& logits, [[maybe_unused]] const BackwardSums<T>& sums) {
     auto& tile = sweep_.tile();
-    modify(logits);
+    const float* const slopes = modify(logits);
     [[maybe_unused]] const float* const gradients =
         products_.weigh(logits, tile.values(/*along_rows=*/true).floats, draw(logits), tile.ahead());
     if constexpr (kHasBias) {
@@ -187,7 +194,7 @@ class BackwardWorker {
         distances_.gather(sweep_.sites(logits.panel), tile.sites(), tile.positions(), logits.count, gradients,
                           by_t5_);
     }
-    products_.add(logits, by_product_, sums_ahead_);
+    products_.add(logits, slopes, sums_ahead_);
   }
 
   /// The tile's sums are fetched during its products, so that the turn is short.
