@@ -19,17 +19,19 @@ MAKEFLAGS=--no-print-directory cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
 .PHONY: help demo lab test bench bench-full bench-avx2 bench-peers all test-long test-isa test-sanitize
-.PHONY: test-million bench-mpi gpu-report gpu-headers lint-setup lint format
+.PHONY: test-python bench-python test-million bench-mpi gpu-report gpu-headers lint-setup lint format
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo           time attention variants, then evict the KV cache of a real model'
 	@echo 'make lab            build build/bin/attn-lab'
 	@echo 'make test           build and run the tests; ARGS goes to ctest'
+	@echo 'make test-python    install the Python package in a new environment and test it; ARGS goes to pytest'
 	@echo 'make bench          build and run the benchmarks in their quick form; ARGS goes to attn-bench'
 	@echo 'make bench-full     the same with more rounds and the slowest cases (long)'
 	@echo 'make bench-avx2     prefill in a build for AVX2 alone'
 	@echo 'make bench-peers    time attn beside PyTorch, llama.cpp and others; see docs/peers.md'
+	@echo 'make bench-python   time forward + backward from Python against PyTorch'
 	@echo 'make bench-mpi      prefill on 2 ranks of one thread against 1 rank'
 	@echo 'make all            build every program and run none'
 	@echo 'make test-long      more mistakes that nvcc must refuse, and the lab as a subproject (long)'
@@ -61,6 +63,10 @@ test-million:
 	cmake --preset test
 	MAKEFLAGS=--no-print-directory cmake --build build --target attn-million-tests --parallel $(JOBS)
 	build/bin/attn-million-tests $(ARGS)
+
+test-python bench-python:
+	@scripts/get-dependencies.sh compiler cmake python python-headers git
+	@scripts/python-package.sh $(@:-python=) $(ARGS)
 
 bench:
 	$(call build,bench,$(BENCH))
@@ -114,7 +120,7 @@ gpu-headers:
 
 lint-setup:
 	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest rapidcheck benchmark mpi python \
-	  clang-format clang-tidy clang-headers
+	  clang-format clang-tidy clang-headers python-headers
 	cmake --preset all
 
 lint: lint-setup

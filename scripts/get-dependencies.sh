@@ -41,6 +41,8 @@ present() {
         [[ -d "$tidy/../include/clang/AST" && -d "$tidy/../include/llvm/ADT" ]]
       ;;
     python) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
+    python-headers) [[ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]] ;;
+    git) have git ;;
     aarch64-compiler) have aarch64-linux-gnu-g++ ;;
     qemu) have qemu-aarch64 ;;
     mpi) have mpirun && mpicxx -E -x c++ - <<<'#include <mpi.h>' >/dev/null 2>&1 ;;

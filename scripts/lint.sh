@@ -14,7 +14,7 @@ cpp_files() { sources -name '*.hpp' -o -name '*.cpp' -o -name '*.cu' -o -name '*
 
 venv=build/lint-venv
 if ! cmp -s scripts/lint-requirements.txt "$venv/installed.txt"; then
-  say "installing ruff and mypy into $venv"
+  say "installing ruff, mypy and nanobind into $venv"
   python3 -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet --disable-pip-version-check -r scripts/lint-requirements.txt
   cp scripts/lint-requirements.txt "$venv/installed.txt"
@@ -22,7 +22,7 @@ fi
 
 check_format() { cpp_files | xargs "$(llvm_tool clang-format)" --dry-run --Werror; }
 check_ruff() { "$venv/bin/ruff" check . && "$venv/bin/ruff" format --check .; }
-check_mypy() { [[ -z "$(sources -name '*.py')" ]] || sources -name '*.py' | xargs "$venv/bin/mypy"; }
+check_mypy() { sources -name '*.py' | grep -v '^examples/python/tests/' | xargs "$venv/bin/mypy"; }
 
 # Headers are checked through the sources that include them, and .cu files through their emulated build.
 check_tidy() {

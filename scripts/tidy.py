@@ -16,6 +16,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +67,17 @@ def flags_by_source(build: Path) -> dict[Path, tuple[str, ...]]:
     return found
 
 
+def python_flags(flags: dict[Path, tuple[str, ...]]) -> dict[Path, tuple[str, ...]]:
+    """pip builds the Python package, so its sources take an example's flags, and their own headers."""
+    package = Path("examples/python").resolve()
+    added = [f"-I{package}/include", '-DATTN_PYTHON_VERSION=""']
+    added += [
+        f"-isystem{sysconfig.get_path('include')}",
+        f"-isystem{sysconfig.get_path('purelib')}/nanobind/include",
+    ]
+    return dict.fromkeys(package.rglob("*.cpp"), (*flags[package.parent / "own_mask.cpp"], *added))
+
+
 def stand_in(source: Path, flags: dict[Path, tuple[str, ...]]) -> Path:
     """For a file without a command of its own: the .cpp file with the longest one in the nearest folder."""
     built = [other for other in flags if other.suffix == ".cpp"]
@@ -75,6 +87,7 @@ def stand_in(source: Path, flags: dict[Path, tuple[str, ...]]) -> Path:
 
 def units_of(sources: list[Path], build: Path) -> list[Unit]:
     flags = flags_by_source(build)
+    flags |= python_flags(flags)
     units: dict[tuple[Path, tuple[str, ...]], Unit] = {}
     for source in sorted(sources):
         if source.suffix == ".cu" and source not in flags:

@@ -1,0 +1,52 @@
+"""Eviction: a scorer, a budget and protected tokens say which keys and values each KV head keeps."""
+
+from attn.select._budgets import AdaKv, Budget, Count, NoBudget, Protected, Pyramid, Share
+from attn.select._eviction import Kept, Selection, choose, evict, score, top_k
+from attn.select._scorers import (
+    H2O,
+    ExpectedAttention,
+    FastGen,
+    Given,
+    KeyDiff,
+    L2Norm,
+    ProtectedLike,
+    Random,
+    Recency,
+    Scorer,
+    SnapKv,
+    StreamingLlm,
+    TokenKind,
+    Tova,
+    Vatp,
+)
+
+__all__ = [
+    "H2O",
+    "AdaKv",
+    "Budget",
+    "Count",
+    "ExpectedAttention",
+    "FastGen",
+    "Given",
+    "Kept",
+    "KeyDiff",
+    "L2Norm",
+    "NoBudget",
+    "Protected",
+    "ProtectedLike",
+    "Pyramid",
+    "Random",
+    "Recency",
+    "Scorer",
+    "Selection",
+    "Share",
+    "SnapKv",
+    "StreamingLlm",
+    "TokenKind",
+    "Tova",
+    "Vatp",
+    "choose",
+    "evict",
+    "score",
+    "top_k",
+]
