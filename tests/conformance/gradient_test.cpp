@@ -218,6 +218,9 @@ TEST_CASE("gradients without queries, keys or sequences are zeros") {
     const auto found = check_step({.sink = 0}, {.bias = bias, .t5_table = table}, random_step<float>(sizes));
     CHECK(max_gap(found.grads.t5_table, Tensor<float>({8, 2})) == 0);
   }
+  // An empty batch still has the whole of a bias that is broadcast along it.
+  const auto by_key = noise({1 << 16}, 5);
+  check_step(kUnmasked, {.bias = by_key}, random_step<float>({0, 1, 1, 1, 1 << 16, 8, 8}));
 }
 
 }  // namespace gradient_test

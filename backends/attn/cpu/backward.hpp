@@ -93,7 +93,9 @@ class Backward {
   static std::int64_t bias_doubles([[maybe_unused]] const C& call) {
     const Problem& p = call.problem;
     const bool has_bias = kAdders<Learned::Bias, decltype(call.modifiers)> != 0;
-    return has_bias ? p.batch * p.heads * std::max({p.queries, p.keys, std::int64_t{1}}) : 0;
+    // A table has an extent of 1 where it is broadcast, along an empty axis too.
+    constexpr std::int64_t kOne = 1;
+    return has_bias ? std::max(p.batch, kOne) * p.heads * std::max({p.queries, p.keys, kOne}) : 0;
   }
 
   template <class B, class R>
