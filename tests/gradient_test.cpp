@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <limits>
 #include <stdexcept>
 #include <vector>
 
@@ -179,6 +180,22 @@ TEST_CASE("dual numbers give the slope of each function that a modifier may use"
   check([](auto x) {
     return std::max(x, decltype(x){1}) + (x > 1 ? x * x : 0.5F) + attn::math::select(x <= 1, x, 2.0F);
   });
+}
+
+TEST_CASE("dual numbers have their type's limits, and finite slopes where a modifier levels off") {
+  using Dual = attn::math::Dual<float>;
+  using Limits = std::numeric_limits<Dual>;
+  constexpr Dual kHidden = -Limits::infinity();
+  CHECK(kHidden.value == -kInf);
+  CHECK(std::clamp(Dual{-3, 1}, Limits::lowest(), Limits::max()).slope == 1);
+  CHECK(std::max(Dual{1e-9F, 1}, Limits::epsilon()).slope == 0);
+
+  const Dual hidden{-kInf, 1};
+  CHECK(attn::math::tanh(hidden / 10).slope == 0);
+  CHECK(attn::math::tanh(hidden * 0.1F).slope == 0);
+  CHECK(attn::math::tanh(0.1F * hidden).slope == 0);
+  const Dual low{-100, 1};
+  CHECK((low / (1 + attn::math::exp(-low))).slope == 0);
 }
 
 TEST_CASE("backward names what is wrong, and writes nothing") {

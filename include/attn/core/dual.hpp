@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <concepts>
+#include <limits>
 #include <type_traits>
 
 #include "attn/core/macros.hpp"
@@ -18,11 +19,11 @@ struct Dual {
   R slope = 0;
 
   Dual() = default;
-  ATTN_HD Dual(R number, R derivative) : value(number), slope(derivative) {}
+  ATTN_HD constexpr Dual(R number, R derivative) : value(number), slope(derivative) {}
 
   /// A constant.
   template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
-  ATTN_HD Dual(Number constant) : value(static_cast<R>(constant)) {}
+  ATTN_HD constexpr Dual(Number constant) : value(static_cast<R>(constant)) {}
 
   /// There is no way back to a plain number. A cast ends here, and so does a call such as `std::tanh(score)`,
   /// which finds the overload for `long double`.
@@ -36,15 +37,16 @@ struct Dual {
   }
 
   ATTN_HD Dual operator+() const { return *this; }
-  ATTN_HD Dual operator-() const { return {-value, -slope}; }
+  ATTN_HD constexpr Dual operator-() const { return {-value, -slope}; }
   ATTN_HD Dual& operator+=(Dual other) { return *this = {value + other.value, slope + other.slope}; }
   ATTN_HD Dual& operator-=(Dual other) { return *this += -other; }
   ATTN_HD Dual& operator*=(Dual other) {
-    return *this = {value * other.value, slope * other.value + value * other.slope};
+    return *this = {value * other.value, times(slope, other.value) + times(other.slope, value)};
   }
   ATTN_HD Dual& operator/=(Dual other) {
     const R ratio = value / other.value;
-    return *this = {ratio, (slope - ratio * other.slope) / other.value};
+    // A sigmoid's divisor overflows, and its slope with it.
+    return *this = {ratio, (slope - select(ratio == 0, R{}, times(other.slope, ratio))) / other.value};
   }
 
   ATTN_HD friend Dual log(Dual x) { return {std::log(x.value), x.slope / x.value}; }
@@ -58,6 +60,12 @@ struct Dual {
   ATTN_HD friend Dual sqrt(Dual x) {
     const R root = std::sqrt(x.value);
     return {root, x.slope == 0 ? 0 : x.slope / (2 * root)};
+  }
+
+ private:
+  /// A constant adds nothing to a slope, even beside the minus infinity of a bias.
+  ATTN_HD ATTN_DETAIL_INLINE static R times(R derivative, R factor) {
+    return select(derivative == 0, R{}, derivative * factor);
   }
 };
 
@@ -111,3 +119,13 @@ ATTN_DETAIL_DUAL_OR_PLAIN Dual<R> pow(A base, B exponent) {
 #undef ATTN_DETAIL_DUAL_OR_PLAIN
 
 }  // namespace attn::math
+
+/// Without this, every limit that a modifier asks of its score's type would be 0.
+template <class R>
+struct std::numeric_limits<attn::math::Dual<R>> : std::numeric_limits<R> {
+  static constexpr attn::math::Dual<R> min() noexcept { return numeric_limits<R>::min(); }
+  static constexpr attn::math::Dual<R> max() noexcept { return numeric_limits<R>::max(); }
+  static constexpr attn::math::Dual<R> lowest() noexcept { return numeric_limits<R>::lowest(); }
+  static constexpr attn::math::Dual<R> epsilon() noexcept { return numeric_limits<R>::epsilon(); }
+  static constexpr attn::math::Dual<R> infinity() noexcept { return numeric_limits<R>::infinity(); }
+};
