@@ -80,6 +80,8 @@ void gather(const B& backend, const S& spec, Evidence<T, Space>& evidence) {
   if constexpr (requires { spec.gather(evidence); }) {
     spec.gather(evidence);
   } else {
+    static_assert(!detail::kDrops<S>,
+                  "attn: dropout is for attend and backward; pass spec.without_dropout()");
     static_assert(
         requires { spec.parts(); }, "attn: policies go in a spec, as in attn::spec().mask(my_mask)");
     detail::EvidenceParts<T, Space>& parts = evidence.parts();

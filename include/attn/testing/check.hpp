@@ -15,6 +15,7 @@ namespace detail::checking {
 
 template <class P>
 auto as_spec(const P& policy) {
+  static_assert(!kDrops<P>, "attn: dropout is for attend and backward; pass spec.without_dropout()");
   if constexpr (requires { policy.parts(); }) {
     return policy;
   } else if constexpr (Rotation<P>) {
