@@ -7,6 +7,7 @@
 #include "attn/core/rotate.hpp"
 #include "attn/core/scratch.hpp"
 #include "attn/cuda/attend.hpp"
+#include "attn/cuda/delta_kernel.hpp"
 #include "attn/cuda/gradient_kernels.hpp"
 #include "attn/cuda/launch.hpp"
 #include "attn/cuda/table_plan.hpp"
@@ -83,7 +84,9 @@ template <class C, class T>
 void backward(const Queue& queue, const C& call, const GradientJob<T, Device>& job, std::byte* scratch) {
   const Problem& p = call.problem;
   const BackwardPlan<C> plan(call, scratch);
-  const View<float, Device> deltas = plan.deltas.write(queue, job);
+  const auto start = [&](const auto& kernel) { launch("backward", queue.device, kernel.blocks(), kernel); };
+  const View<float, Device> deltas = plan.deltas.room();
+  start(DeltaKernel<T>{job, deltas.data(), deltas.size()});
   if (!has_queries(p) || p.keys == 0) {
     clear(queue, job.grad_q);
     clear(queue, job.grad_k);
@@ -97,7 +100,6 @@ void backward(const Queue& queue, const C& call, const GradientJob<T, Device>& j
       call,         rotated.call.q, rotated.keys_are_copies() ? rotated.rotated_keys : call.source.keys,
       job.grad_out, job.lse,        job.grad_lse,
       deltas,       plan.shifts,    static_cast<float>(call.scale)};
-  const auto start = [&](const auto& kernel) { launch("backward", queue.device, kernel.blocks(), kernel); };
   with_gradient_tiling<T>(p, [&](auto tiles) {
     using Tiles = decltype(tiles);
     const PassingQueries queries{Folding::apart(p, Tiles::kKeys)};

@@ -129,16 +129,13 @@ class Deltas {
   /// Writes them, and the sinks' gradient, which needs nothing else.
   template <class B, class T>
   View<const float, Space> fill(const B& backend, SinkLogits sinks, const GradientJob<T, Space>& job) const {
-    write(backend, job);
+    backend.for_each(deltas_.size(), job.out.extent(3), WriteDelta<T, Space>{job, deltas_.data()});
     sum_sinks(backend, sinks, job);
     return deltas_;
   }
 
-  template <class B, class T>
-  View<float, Space> write(const B& backend, const GradientJob<T, Space>& job) const {
-    backend.for_each(deltas_.size(), job.out.extent(3), WriteDelta<T, Space>{job, deltas_.data()});
-    return deltas_;
-  }
+  /// For a backend that writes them itself, and then calls `sum_sinks`.
+  View<float, Space> room() const { return deltas_; }
 
   template <class B, class T>
   void sum_sinks(const B& backend, SinkLogits sinks, const GradientJob<T, Space>& job) const {
