@@ -17,7 +17,7 @@
 namespace attn::detail::gpu {
 
 /// Neighbouring tokens of one head: the queries or the keys of a tile.
-struct Run {
+struct alignas(16) Run {
   std::int32_t head;
   std::int32_t first;
   std::int32_t count;

@@ -65,7 +65,7 @@ struct QueryGradientKernel {
       sums.template add<typename Sweep::Columns>(grads, static_cast<int>(call.problem.dim));
     };
     const PassingKeys<Tiles::kKeys> keys{call.source.count(head)};
-    Sweep::run(inputs, head, rows, keys, {0, keys.tiles()}, take);
+    Sweep::run(inputs, keys, {0, keys.tiles()}, take);
 
     if (repairs) return repair.write(inputs, head.batch, rows);
     sums.write(grad_q, head.batch, rows, miscounted(call.source, head) ? kNotANumber : inputs.scale);
@@ -112,7 +112,7 @@ struct KeyGradientKernel {
     if (rows.count > 0) {
       Sweep::hold(inputs, head, rows);
       BlockSites::store_keys(call, head, rows);
-      Sweep::run(inputs, head, rows, queries, {0, queries.tiles()}, take);
+      Sweep::run(inputs, queries, {0, queries.tiles()}, take);
     }
 
     const Run slots = Run::cut(head.kv_head, static_cast<std::int32_t>(p.keys), at.head, Tiles::kRows);

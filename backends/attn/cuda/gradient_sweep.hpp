@@ -26,13 +26,22 @@ struct GradientSweep {
   using ColumnPartners = SharedTile<Tiles, Tiles::kKeys, Columns::kEnd>;
   using BlockSites = GradientSites<Tiles, C, Side, ColumnPartners::kEnd>;
 
-  static constexpr int kEnd = BlockSites::kEnd;
+  // Whatever follows from these would otherwise be computed ahead of the loop, and take registers in it.
+  using OwnHead = Parked<Packet<Head, 1>, BlockSites::kEnd + 16>;
+  using OwnRows = Parked<Run, BlockSites::kEnd>;
+
+  static constexpr int kEnd = OwnHead::kEnd;
   static constexpr bool kHoldsKeys = Side == Held::Keys;
 
   /// Starts loading the rows, of which there must be one.
   ATTN_DETAIL_DEVICE static void hold(const GradientInputs<C>& inputs, Head head, Run rows) {
     load_run<Rows>(kHoldsKeys ? inputs.k : inputs.q, head.batch, rows);
     load_run<RowPartners>(kHoldsKeys ? inputs.call.source.values : inputs.grad_out, head.batch, rows);
+    if (simt::thread() == 0) {
+      OwnHead::set({head});
+      OwnRows::set(rows);
+    }
+    simt::sync_block();
   }
 
   /// Visits those of `tiles` that the mask does not hide. The rows' sites must have been stored.
@@ -41,16 +50,16 @@ struct GradientSweep {
   /// when it is done with grad_out. So the next partners load during the last product, and the columns during
   /// the first.
   template <class Passing, class Take>
-  ATTN_DETAIL_DEVICE static void run(const GradientInputs<C>& inputs, Head head, Run rows,
-                                     const Passing& passing, Span tiles, const Take& take) {
+  ATTN_DETAIL_DEVICE static void run(const GradientInputs<C>& inputs, const Passing& passing, Span tiles,
+                                     const Take& take) {
     const Problem& p = inputs.call.problem;
     const auto classify = [&](std::int32_t first, std::int32_t last) {
-      return passing.classify(inputs.call, head, rows, first, last);
+      return passing.classify(inputs.call, head(), OwnRows::get(), first, last);
     };
     const auto load_partners = [&](Step step) {
       if (!step.exists()) return;
-      load_run<ColumnPartners>(kHoldsKeys ? inputs.grad_out : inputs.call.source.values, head.batch,
-                               passing.run(head, step.tile));
+      load_run<ColumnPartners>(kHoldsKeys ? inputs.grad_out : inputs.call.source.values, head().batch,
+                               passing.run(head(), step.tile));
     };
 
     Walk walk(tiles);
@@ -58,15 +67,15 @@ struct GradientSweep {
     load_partners(step);
     while (step.exists()) {
       const Step next = walk.next(classify);
-      const Run columns = passing.run(head, step.tile);
+      const Run columns = passing.run(head(), step.tile);
 
       simt::wait_copies<0>();
       simt::sync_block();  // the partners have come, and the last columns and their sites are used up
-      load_run<Columns>(kHoldsKeys ? inputs.q : inputs.k, head.batch, columns);
+      load_run<Columns>(kHoldsKeys ? inputs.q : inputs.k, head().batch, columns);
       if constexpr (kHoldsKeys) {
-        BlockSites::store_queries(inputs, head, columns, false);
+        BlockSites::store_queries(inputs, head(), columns, false);
       } else {
-        BlockSites::store_keys(inputs.call, head, columns);
+        BlockSites::store_keys(inputs.call, head(), columns);
       }
       Logits<Tiles> grads{};
       Products<Tiles>::template multiply_keys<RowPartners, ColumnPartners>(grads,
@@ -77,8 +86,9 @@ struct GradientSweep {
       if constexpr (!kHoldsKeys) load_partners(next);
       Logits<Tiles> logits{};
       Products<Tiles>::template multiply_keys<Rows, Columns>(logits, static_cast<int>(p.dim));
+      const Run rows = OwnRows::get();
       const bool full = step.full && rows.count == Tiles::kRows && columns.count == Tiles::kKeys;
-      take(Meeting{head, rows, columns, full}, logits, grads, [&] {
+      take(Meeting{head(), rows, columns, full}, logits, grads, [&] {
         simt::sync_block();
         load_partners(next);
       });
@@ -101,6 +111,8 @@ struct GradientSweep {
   }
 
  private:
+  ATTN_DETAIL_DEVICE static Head head() { return OwnHead::get().at[0]; }
+
   ATTN_DETAIL_DEVICE static std::uint32_t finite(std::uint32_t word) {
     using T = typename Tiles::Value;
     constexpr std::uint32_t kHigh = std::same_as<T, f16> ? 0x7C000000U : 0x7F800000U;  // an exponent's bits

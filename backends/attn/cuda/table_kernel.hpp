@@ -119,7 +119,7 @@ struct TableKernel {
       add_to_bias(step);
     };
     const PassingKeys<Tiles::kKeys> keys{inputs.call.source.count(head)};
-    Sweep::run(inputs, head, rows, keys, {tiles.begin, smaller(tiles.end, keys.tiles())}, take);
+    Sweep::run(inputs, keys, {tiles.begin, smaller(tiles.end, keys.tiles())}, take);
     if (task.by == SumBy::Distance) add_ends(sums(head, rows), ends);
     simt::sync_block();  // the rows are used up
   }
