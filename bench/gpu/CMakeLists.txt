@@ -1,7 +1,7 @@
-# The libraries that benchmark.py loads: one per element type and mask, so that they compile side by side.
+# The libraries that benchmark.py loads: one per operation, element type and mask, so that they compile side by side.
 
-# Never built: it tells `make lint` how to read attend.cu.
-attn_emulate_sources(emulated attend.cu)
+# Never built: it tells `make lint` how to read these files.
+attn_emulate_sources(emulated attend.cu backward.cu)
 add_library(attn-attend-for-lint OBJECT EXCLUDE_FROM_ALL ${emulated})
 target_link_libraries(attn-attend-for-lint PRIVATE attn-emulator)
 target_compile_definitions(attn-attend-for-lint PRIVATE ATTN_BENCH_ELEMENT=bf16 ATTN_BENCH_CAUSAL=1)
@@ -22,10 +22,11 @@ if(TARGET attn-gpu-tests)
   add_dependencies(attn-gpu-report attn-gpu-tests)
 endif()
 
-foreach(element IN ITEMS bf16 f16)
+foreach(form IN ITEMS "attend;bf16" "attend;f16" "backward;bf16")
+  list(POP_FRONT form operation element)
   foreach(mask IN ITEMS full causal)
-    set(name attend-${element}-${mask})
-    add_library(${name} MODULE EXCLUDE_FROM_ALL attend.cu)
+    set(name ${operation}-${element}-${mask})
+    add_library(${name} MODULE EXCLUDE_FROM_ALL ${operation}.cu)
     target_link_libraries(${name} PRIVATE attn::cuda)
     target_compile_definitions(${name} PRIVATE
       ATTN_BENCH_ELEMENT=${element} ATTN_BENCH_CAUSAL=$<STREQUAL:${mask},causal>)
@@ -41,3 +42,6 @@ endforeach()
 attn_build_in_long_test(gpu-report-attend attend-bf16-causal)
 list(GET CMAKE_CUDA_ARCHITECTURES -1 architecture)
 set_target_properties(attend-bf16-causal PROPERTIES CUDA_ARCHITECTURES ${architecture})
+if(COMMAND attn_build_in_long_test)
+  attn_build_in_long_test(gpu-report-backward backward-bf16-causal)
+endif()

@@ -4,16 +4,20 @@ Prints the report's section on speed. It fails if one of attn's outputs is wrong
 """
 
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import contenders
+import gradients
 import timing
 import torch
-from cases import CASES, DECODE_BAR, PREFILL_BAR, Case
+from cases import BACKWARD_CASES, CASES, DECODE_BAR, PREFILL_BAR, Case
 from markdown_table import header, row
 
 NAMES = ("attn", *contenders.TORCH_BACKENDS)
+Output = TypeVar("Output")
 
 
 @dataclass
@@ -41,13 +45,27 @@ class Measurement:
 
 
 def measure(libraries: Path, case: Case) -> Measurement:
-    result = Measurement(case)
     inputs = contenders.make_inputs(case)
     calls = {"attn": contenders.ours(libraries, case, inputs)}
     calls |= {name: contenders.pytorch(name, case, inputs) for name in contenders.TORCH_BACKENDS}
+    return compare(case, calls, lambda out: contenders.worst_error(case, inputs, out))
+
+
+def measure_backward(libraries: Path, case: Case) -> Measurement:
+    inputs = contenders.make_inputs(case)
+    grad_out = torch.randn_like(inputs[0])
+    calls = {"attn": gradients.ours(libraries, case, inputs, grad_out)}
+    calls |= {name: gradients.pytorch(name, case, inputs, grad_out) for name in contenders.TORCH_BACKENDS}
+    return compare(case, calls, lambda grads: gradients.worst_error(case, inputs, grad_out, grads))
+
+
+def compare(
+    case: Case, calls: Mapping[str, Callable[[], Output]], error_of: Callable[[Output], float]
+) -> Measurement:
+    result = Measurement(case)
     for name, call in calls.items():
         try:
-            result.errors[name] = contenders.worst_error(case, inputs, call())
+            result.errors[name] = error_of(call())
         except RuntimeError as error:
             print(f"{name} on {case}: {error}", file=sys.stderr)
             result.untimed[name] = "did not run"
@@ -91,6 +109,17 @@ def print_decode(libraries: Path, bandwidth: float, nominal: float | None) -> li
     return results
 
 
+def print_backward(libraries: Path) -> list[Measurement]:
+    print("\n### Backward\n\nTime, then TFLOP/s of five products. An error is that of a KV head's gradient.\n")
+    print(header("Case", *NAMES, "Errors", "Speed over flash's"))
+    results = []
+    for case in BACKWARD_CASES:
+        results.append(result := measure_backward(libraries, case))
+        share = result.share_of(result.seconds.get("flash"))
+        print(row(case, *result.cells(2.5 * case.flops, 1e12), shown(share)))
+    return results
+
+
 def cudnn_version() -> str:
     try:
         return str(torch.backends.cudnn.version())
@@ -116,13 +145,14 @@ def main(libraries: Path) -> bool:
 
     prefill = print_prefill(libraries)
     decode = print_decode(libraries, bandwidth, nominal)
+    backward = print_backward(libraries)
 
     over_flash = [r.share_of(r.seconds.get("flash")) for r in prefill if r.case.has_bar]
     of_bandwidth = [r.share_of(r.case.cache_bytes / bandwidth) for r in decode if r.case.has_bar]
     print(f"\n### Bars\n\n{header('Bar', 'Result')}")
     print(row(f"Prefill at {PREFILL_BAR} of flash's speed", verdict(over_flash, PREFILL_BAR)))
     print(row(f"Decode at {DECODE_BAR} of the higher measured bandwidth", verdict(of_bandwidth, DECODE_BAR)))
-    return all("attn" in result.seconds for result in prefill + decode)
+    return all("attn" in result.seconds for result in prefill + decode + backward)
 
 
 if __name__ == "__main__":

@@ -57,3 +57,11 @@ CASES = [
     Case(8, 32, 8, 1, 65536, has_bar=True),
     Case(32, 32, 8, 1, 4096),
 ]
+
+BACKWARD_CASES = [
+    Case(4, 32, 32, 4096, 4096),
+    Case(4, 32, 32, 4096, 4096, causal=True),
+    Case(4, 32, 8, 4096, 4096, causal=True),
+    Case(1, 8, 2, 4096, 4096, causal=True),
+    Case(4, 32, 32, 4096, 4096, dim=64, causal=True),
+]

@@ -105,7 +105,7 @@ def main(programs: Path, path: Path, seconds: float) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", type=Path, help="the folder of attn-gpu-tests and attend-*.so")
+    parser.add_argument("programs", type=Path, help="the folder of attn-gpu-tests and the libraries")
     parser.add_argument("report", type=Path, help="the Markdown file to write")
     parser.add_argument("--seconds", type=float, default=400, help="the time for all steps together")
     arguments = parser.parse_args()

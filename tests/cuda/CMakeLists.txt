@@ -40,6 +40,15 @@ endif()
 add_test(NAME emulated COMMAND attn-emulated-tests ${already_run})
 attn_set_test_cost(30 emulated)
 
+attn_emulate_sources(sources long/gradients.cu main.cu)
+attn_add_program(attn-emulated-gradients SOURCES ${sources} LIBRARIES attn-emulator doctest::doctest)
+target_include_directories(attn-emulated-gradients PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_compile_options(attn-emulated-gradients PRIVATE -O1 -UNDEBUG)
+attn_build_in_long_test(emulated-gradients-build attn-emulated-gradients)
+add_test(NAME emulated-gradients COMMAND attn-emulated-gradients)
+set_tests_properties(emulated-gradients-build PROPERTIES FIXTURES_SETUP emulated-gradients)
+set_tests_properties(emulated-gradients PROPERTIES LABELS long FIXTURES_REQUIRED emulated-gradients)
+
 if(ATTN_BUILD_CUDA)
   # The host code of these files only launches kernels and checks small results. Device code is still optimised.
   string(REPLACE -O2 -O0 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")

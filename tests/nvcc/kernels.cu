@@ -1,5 +1,6 @@
 // The kernels that `attend` picks for head sizes 64 and 128, and no others, so that this compiles quickly.
-// check_kernels.py expects prefill and decode at both sizes for each of the four calls below.
+// check_kernels.py expects prefill and decode at both sizes for each of the four calls below, and the two
+// main kernels of `backward` at size 128. gradient_kernels.cu has the others.
 
 #include <attn/cuda.hpp>
 
@@ -55,4 +56,19 @@ const void* modified(attn::View<const attn::bf16, attn::Device> q, const DeviceP
                         .position(attn::position::Rope{{.dim = 64}}, attn::position::Alibi{8})
                         .score(attn::score::SoftCap{50}),
                     q, pages);
+}
+
+const void* differentiated(attn::View<const attn::bf16, attn::Device> x, bool by_keys) {
+  auto call = attn::detail::prepare("backward", attn::detail::lender(attn::Cuda{}),
+                                    attn::spec().mask(attn::mask::Causal{}), {}, x, x, x);
+  using Call = decltype(call);
+  return gpu::with_gradient_tiling<attn::bf16>(call.problem, [by_keys](auto tiles) -> const void* {
+    using Tiles = decltype(tiles);
+    if constexpr (Tiles::kDim == 128) {
+      if (by_keys) return reinterpret_cast<const void*>(&gpu::entry<gpu::KeyGradientKernel<Tiles, Call>>);
+      return reinterpret_cast<const void*>(&gpu::entry<gpu::QueryGradientKernel<Tiles, Call>>);
+    } else {
+      return nullptr;
+    }
+  });
 }
