@@ -110,7 +110,9 @@ def print_decode(libraries: Path, bandwidth: float, nominal: float | None) -> li
 
 
 def print_backward(libraries: Path) -> list[Measurement]:
-    print("\n### Backward\n\nTime, then TFLOP/s of five products. An error is that of a KV head's gradient.\n")
+    print(
+        "\n### Backward\n\nTime, then TFLOP/s of five products. An error is that of a KV head's gradient.\n"
+    )
     print(header("Case", *NAMES, "Errors", "Speed over flash's"))
     results = []
     for case in BACKWARD_CASES:

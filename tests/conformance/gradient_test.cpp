@@ -144,6 +144,25 @@ TEST_CASE_TEMPLATE("gradients of random odd shapes, masks and layouts", T, float
   }
 }
 
+TEST_CASE_TEMPLATE("gradients of large heads, and of one query with many keys", T, float, bf16) {
+  const auto table = noise({8, 1}, 6);
+  const Policies policies{.rotary = {8}, .t5_table = table, .dropout = {0.25, 3}};
+  check_step(kCausal, policies, random_step<T>({1, 1, 1, 34, 35, 200, 130}));
+  check_step(kCausal, policies, random_step<T>({1, 1, 1, 18, 19, 576, 512}));
+  check_step(kCausal, policies, random_step<T>({1, 1, 1, 1, 1100, 8, 8}));
+}
+
+TEST_CASE("fp16 keeps its accuracy where the logits' gradients lie far outside its range") {
+  // They are near 2^20, and then 2^-22. The keys bring q's gradient back into range.
+  for (const float gain : {0x1p10F, 0x1p-10F}) {
+    const Shape shape{1, 1, 70, 16};
+    const Step<f16> step{Tensor<f16>(shape), noise<f16>(shape, 2, 1 / gain), noise<f16>(shape, 3, gain),
+                         noise<f16>(shape, 4, gain)};
+    const auto exact = exact_step(kCausal, {}, step).grads.q;
+    CHECK(share_of_largest(subject::train(kCausal, {}, step).grads.q, exact, 0) <= 4 * kRoundoff<f16>);
+  }
+}
+
 TEST_CASE("dropout and T5's gradient follow positions, not indices") {
   const auto step = random_step<float>({1, 2, 1, 20, 110, 16, 16});
   Tensor<std::int32_t> positions({110});

@@ -32,14 +32,22 @@ function(attn_add_check name)
 endfunction()
 
 set(check_kernels "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/check_kernels.py")
+# Compiles a file that has this many 16-bit attention kernels, and checks them. More arguments are labels.
+function(attn_check_kernels prefix source kernels arch)
+  set(cubin ${prefix}-${arch}.cubin)
+  set(checks ${prefix}-spills-${arch} ${prefix}-main-loop-${arch})
+  attn_add_check(${prefix}-kernels-${arch} NEEDS nvcc python
+    COMMAND ${check_kernels} compile ${cubin} ${nvcc} -arch=${arch} "${CMAKE_CURRENT_SOURCE_DIR}/${source}")
+  attn_add_check(${prefix}-spills-${arch} NEEDS nvcc python COMMAND ${check_kernels} spills ${cubin} ${kernels})
+  attn_add_check(${prefix}-main-loop-${arch} NEEDS nvcc python cuobjdump
+    COMMAND ${check_kernels} loop ${cubin} ${kernels} "${ATTN_CUOBJDUMP}")
+  set_tests_properties(${prefix}-kernels-${arch} PROPERTIES FIXTURES_SETUP ${cubin} LABELS "${ARGN}")
+  set_tests_properties(${checks} PROPERTIES FIXTURES_REQUIRED ${cubin} LABELS "${ARGN}")
+endfunction()
+
 foreach(arch IN ITEMS sm_80 sm_90)
-  attn_add_check(nvcc-kernels-${arch} NEEDS nvcc python
-    COMMAND ${check_kernels} compile ${arch}.cubin ${nvcc} -arch=${arch} "${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu")
-  attn_add_check(nvcc-spills-${arch} NEEDS nvcc python COMMAND ${check_kernels} spills ${arch}.cubin)
-  attn_add_check(nvcc-main-loop-${arch} NEEDS nvcc python cuobjdump
-    COMMAND ${check_kernels} loop ${arch}.cubin "${ATTN_CUOBJDUMP}")
-  set_tests_properties(nvcc-kernels-${arch} PROPERTIES FIXTURES_SETUP ${arch}.cubin)
-  set_tests_properties(nvcc-spills-${arch} nvcc-main-loop-${arch} PROPERTIES FIXTURES_REQUIRED ${arch}.cubin)
+  attn_check_kernels(nvcc kernels.cu 18 ${arch})
+  attn_check_kernels(nvcc-gradient gradient_kernels.cu 36 ${arch} long)
 endforeach()
 
 # Each file of refused/ is a mistake that must not compile.

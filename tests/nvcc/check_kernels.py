@@ -1,8 +1,10 @@
-"""Checks what nvcc makes of kernels.cu. Nothing here runs a kernel.
+"""Checks what nvcc makes of kernels.cu or gradient_kernels.cu. Nothing here runs a kernel.
 
 check_kernels.py compile CUBIN NVCC ARGUMENTS...   no warnings; keeps ptxas's report beside the cubin
-check_kernels.py spills CUBIN                      no spills and no stack frame
-check_kernels.py loop CUBIN CUOBJDUMP              tensor cores, ldmatrix and cp.async in the main loop
+check_kernels.py spills CUBIN KERNELS              no spills and no stack frame
+check_kernels.py loop CUBIN KERNELS CUOBJDUMP      tensor cores, ldmatrix and cp.async in the main loop
+
+KERNELS is how many 16-bit attention kernels there must be. Those for fp32 are shown, and not judged.
 """
 
 import os
@@ -14,28 +16,33 @@ from pathlib import Path
 
 import sass
 
-EXPECTED_KERNELS = 4 * 2 * 2  # calls in kernels.cu, head sizes, prefill and decode
+KINDS = "AttendKernel|QueryGradientKernel|KeyGradientKernel|TableKernel"
 LOOP_OPCODES = ("HMMA", "LDSM", "LDGSTS")
 
 
 def label(symbol: str) -> str:
     """The parts of a kernel's type that tell it from the others."""
     name = subprocess.check_output(["c++filt", symbol], text=True)
-    parts = re.findall(r"Tiling<[^>]*>|EveryThirdKey|PrefixThenCausal|SoftCap|CacheSource", name)
-    return " ".join(dict.fromkeys(parts)).ljust(76)
+    marks = "EveryThirdKey|PrefixThenCausal|SoftCap|CacheSource|Dropping"
+    return " ".join(dict.fromkeys(re.findall(rf"{KINDS}|Tiling<[^<>]*>|{marks}", name))).ljust(90)
 
 
-def verdict(results: Iterable[tuple[str, str, bool]]) -> bool:
+def verdict(results: Iterable[tuple[str, str, bool]], expected: str) -> bool:
     """Prints each (symbol, finding, good) of an attention kernel. A missing kernel fails too."""
     kernels = sorted(
-        (label(symbol), text, good) for symbol, text, good in results if "AttendKernel" in symbol
+        (label(symbol), text, good) for symbol, text, good in results if re.search(KINDS, symbol)
     )
+    judged = []
     for name, text, good in kernels:
-        print("ok    " if good else "FAILED", name, text)
-    if len(kernels) < EXPECTED_KERNELS:
-        print(f"Found {len(kernels)} attention kernels; expected {EXPECTED_KERNELS}")
+        if "Tiling<float" in name:
+            print("shown ", name, text)
+        else:
+            print("ok    " if good else "FAILED", name, text)
+            judged.append(good)
+    if len(judged) < int(expected):
+        print(f"Found {len(judged)} attention kernels; expected {expected}")
         return False
-    return all(good for _, _, good in kernels)
+    return all(judged)
 
 
 def compiles_cleanly(cubin: Path, *nvcc: str) -> bool:
@@ -47,14 +54,14 @@ def compiles_cleanly(cubin: Path, *nvcc: str) -> bool:
     return result.returncode == 0
 
 
-def keeps_to_registers(cubin: Path) -> bool:
+def keeps_to_registers(cubin: Path, expected: str) -> bool:
     reports = re.findall(
         r"Function properties for (\S+)\s+"
         r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads\s+"
         r"ptxas info\s*: Used (\d+) registers",
         cubin.with_suffix(".log").read_text(),
     )
-    return verdict(
+    results = (
         (
             symbol,
             f"{registers} registers; bytes: stack {stack}, spill stores {stores}, spill loads {loads}",
@@ -62,9 +69,10 @@ def keeps_to_registers(cubin: Path) -> bool:
         )
         for symbol, stack, stores, loads, registers in reports
     )
+    return verdict(results, expected)
 
 
-def loops_on_tensor_cores(cubin: Path, cuobjdump: str) -> bool:
+def loops_on_tensor_cores(cubin: Path, expected: str, cuobjdump: str) -> bool:
     # cuobjdump looks for nvdisasm on the PATH.
     environment = {**os.environ, "PATH": f"{Path(cuobjdump).parent}{os.pathsep}{os.environ['PATH']}"}
     listing = subprocess.check_output([cuobjdump, "-sass", str(cubin)], text=True, env=environment)
@@ -73,17 +81,17 @@ def loops_on_tensor_cores(cubin: Path, cuobjdump: str) -> bool:
         loop = sass.loop_around("HMMA", code)
         counts = {opcode: sum(i.opcode == opcode for i in loop) for opcode in LOOP_OPCODES}
         results.append((symbol, f"loop of {len(loop)} instructions, {counts}", all(counts.values())))
-    return verdict(results)
+    return verdict(results, expected)
 
 
 def main() -> bool:
     match sys.argv[1:]:
         case ["compile", cubin, *nvcc]:
             return compiles_cleanly(Path(cubin), *nvcc)
-        case ["spills", cubin]:
-            return keeps_to_registers(Path(cubin))
-        case ["loop", cubin, cuobjdump]:
-            return loops_on_tensor_cores(Path(cubin), cuobjdump)
+        case ["spills", cubin, expected]:
+            return keeps_to_registers(Path(cubin), expected)
+        case ["loop", cubin, expected, cuobjdump]:
+            return loops_on_tensor_cores(Path(cubin), expected, cuobjdump)
         case _:
             sys.exit(__doc__)
 

@@ -1,5 +1,5 @@
 // The kernels that `attend` picks for head sizes 64 and 128, and no others, so that this compiles quickly.
-// check_kernels.py expects prefill and decode at both sizes for each of the four calls below, and the two
+// They are prefill and decode at both sizes for each of the four calls below, and the two
 // main kernels of `backward` at size 128. gradient_kernels.cu has the others.
 
 #include <attn/cuda.hpp>

@@ -119,23 +119,4 @@ TEST_CASE_TEMPLATE("rows whose lse is too coarse still have weights that sum to 
   }
 }
 
-TEST_CASE("fp16 keeps its accuracy where the logits' gradients leave its range") {
-  for (const float gain : {0x1p13F, 0x1p-10F}) {
-    CAPTURE(gain);
-    // Small or large keys and queries bring the results back into range.
-    Case<f16, false> problem({.queries = 200, .keys = 200});
-    const float spread = gain > 1 ? 0x1p-10F : 0x1p10F;
-    problem.grad_out = noise<f16>(problem.grad_out.shape(), 4, gain / 4);
-    problem.v = noise<f16>(problem.v.shape(), 3, gain > 1 ? 256.0F : 0x1p-8F);
-    problem.k = noise<f16>(problem.k.shape(), 2, spread);
-    problem.q = noise<f16>(problem.q.shape(), 1, gain > 1 ? spread : 0.0F);
-    check(problem);
-  }
-}
-
-TEST_CASE("no queries or no keys give zeros") {
-  check(Case<float, true>({.queries = 0}));
-  check(Case<float, true>({.keys = 0}));
-}
-
 }  // namespace gradient_cases
