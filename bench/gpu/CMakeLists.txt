@@ -38,10 +38,9 @@ foreach(form IN ITEMS "attend;bf16" "attend;f16" "backward;bf16")
   endforeach()
 endforeach()
 
-# The long tests build one of them, for one architecture, so that it cannot rot between runs on a GPU.
-attn_build_in_long_test(gpu-report-attend attend-bf16-causal)
+# The long tests build two of them, for one architecture, so that they cannot rot between runs on a GPU.
 list(GET CMAKE_CUDA_ARCHITECTURES -1 architecture)
-set_target_properties(attend-bf16-causal PROPERTIES CUDA_ARCHITECTURES ${architecture})
-if(COMMAND attn_build_in_long_test)
-  attn_build_in_long_test(gpu-report-backward backward-bf16-causal)
-endif()
+foreach(operation IN ITEMS attend backward)
+  attn_build_in_long_test(gpu-report-${operation} ${operation}-bf16-causal)
+  set_target_properties(${operation}-bf16-causal PROPERTIES CUDA_ARCHITECTURES ${architecture})
+endforeach()

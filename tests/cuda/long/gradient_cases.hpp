@@ -137,10 +137,11 @@ inline constexpr double kTolerance = std::same_as<T, float> ? 0x1p-19
                                                             : (std::same_as<T, attn::f16> ? 0x1p-10 : 0x1p-7);
 
 template <class T, bool Learns>
-void check(const Case<T, Learns>& problem) {
+void check(const Case<T, Learns>& problem, bool spoils_out = false) {
   const auto got = problem.on_device();
   const auto expected = problem.on_reference();
-  CHECK(relative_error(got.out, expected.out) <= kTolerance<T>);
+  const double out_error = relative_error(got.out, expected.out);
+  CHECK((spoils_out ? std::isnan(out_error) : out_error <= kTolerance<T>));
   CHECK(relative_error(got.grads.q, expected.grads.q) <= kTolerance<T>);
   CHECK(relative_error(got.grads.k, expected.grads.k) <= kTolerance<T>);
   CHECK(relative_error(got.grads.v, expected.grads.v) <= kTolerance<T>);

@@ -98,6 +98,8 @@ TEST_CASE_TEMPLATE("NaN and infinity in hidden keys and in empty rows reach no g
     fill_token(problem.k, 47, kNan);
     fill_token(problem.k, 48, -kInf);
     check(problem);
+    fill_token(problem.v, 47, kNan);
+    check(problem, /*spoils_out=*/true);
   }
 }
 
