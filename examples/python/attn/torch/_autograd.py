@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import torch
 
@@ -14,13 +16,26 @@ from attn._spec import Spec, check_spec
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
 
+
+def uncompiled(function: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
+    """`torch.compiler.disable`, but without importing the compiler, which takes seconds."""
+
+    @wraps(function)
+    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Returned:
+        chosen = torch.compiler.disable(function) if torch.compiler.is_dynamo_compiling() else function
+        return chosen(*arguments, **keywords)
+
+    return call
+
+
+@uncompiled
 def attend(
     spec: Spec, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Unpack[Options]
 ) -> Result[torch.Tensor]:
     """`attn.attend` with autograd, from `out` and `lse` to q, k, v, the bias, T5's table and the sinks."""
-    if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(attend)(spec, q, k, v, **options)
     check_spec("attend", spec)
     for name, x in (("q", q), ("k", k), ("v", v)):
         check_kind(f"attend: {name}", x, torch.Tensor, "a torch tensor")

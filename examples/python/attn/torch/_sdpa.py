@@ -10,13 +10,14 @@ from attn._policy import check_kind
 from attn._spec import Spec
 from attn.mask import CausalTopLeft, Explicit
 from attn.score import Bias
-from attn.torch._autograd import attend, autocast
+from attn.torch._autograd import attend, autocast, uncompiled
 
 NAME = "scaled_dot_product_attention"
 _PLAIN = Spec()
 _CAUSAL = _PLAIN.mask(CausalTopLeft())
 
 
+@uncompiled
 def scaled_dot_product_attention(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -43,10 +44,9 @@ def scaled_dot_product_attention(
     query, key, value = autocast(query), autocast(key), autocast(value)
     leading = _leading_shape(query, key, value, enable_gqa)
     if leading[-1:] == (0,):  # the library takes no sequences, but wants a head
-        q, k, v, table = (
-            x if x is None or x.ndim < 3 else x.unsqueeze(-3) for x in (query, key, value, attn_mask)
-        )
-        return scaled_dot_product_attention(q, k, v, table).squeeze(-3)
+        q, k, v = (x.unsqueeze(-3) for x in (query, key, value))
+        lifted = attn_mask if attn_mask is None or attn_mask.ndim < 3 else attn_mask.unsqueeze(-3)
+        return scaled_dot_product_attention(q, k, v, lifted).squeeze(-3)
     batch, heads = leading[:-1], leading[-1] if leading else 1
 
     spec = _CAUSAL if is_causal else _PLAIN
@@ -73,7 +73,7 @@ def _leading_shape(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, enable_gqa: bool
 ) -> tuple[int, ...]:
     """The result's axes before its last two."""
-    shapes = [x.shape[:-2] for x in (query, key, value)]
+    shapes = [tuple(x.shape[:-2]) for x in (query, key, value)]
     if (
         enable_gqa
         and all(shapes)

@@ -10,7 +10,7 @@ import torch
 from attn._spec import Spec
 from attn.mask import CausalTopLeft, Explicit
 from attn.score import Bias, Sinks, SoftCap
-from attn.torch._autograd import attend
+from attn.torch._autograd import attend, uncompiled
 
 # What some models pass in place of a mask, or to change the result in other ways.
 REFUSED = ("indices", "block_indices", "head_mask", "cache", "block_table")
@@ -56,6 +56,7 @@ def _mask(**arguments: Any) -> torch.Tensor | None:
     return (sdpa_mask if _takes_fused_masks(source) else eager_mask)(**arguments)
 
 
+@uncompiled
 def _attention(
     module: torch.nn.Module,
     query: torch.Tensor,
