@@ -132,6 +132,8 @@ def _fold(x: torch.Tensor, batch: Sequence[int], heads: int) -> torch.Tensor:
     folded = (math.prod(batch), heads, *rest)
     if x.shape == folded:
         return x
+    if x.numel() == math.prod(folded) > 0:
+        return x.reshape(folded)  # an expand would have autograd copy the gradient
     if _heads(x) not in (1, heads):
         x = x.repeat_interleave(heads // _heads(x), dim=-3)
     return x.expand(*batch, heads, *rest).reshape(folded)
