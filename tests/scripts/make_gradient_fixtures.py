@@ -9,10 +9,9 @@ import math
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers.models.t5.modeling_t5 import T5Attention
-
-Tensor = torch.Tensor
 
 
 def mixed(*counters: int) -> int:
