@@ -88,7 +88,7 @@ def errors(
     return [gap.square().mean().sqrt().item() for gap in gaps] + [gap.abs().max().item() for gap in gaps]
 
 
-# Heads, KV heads, queries, keys, dim, and a gain on q. The third has more queries than keys, and so empty rows.
+# Heads, KV heads, queries, keys, dim, and a gain on q. The third case has empty rows.
 CASES = [(4, 2, 130, 130, 64, 1), (2, 1, 40, 300, 128, 4), (2, 2, 100, 70, 24, 1), (2, 1, 600, 600, 64, 1)]
 
 
@@ -104,9 +104,8 @@ def main() -> None:
         lines.append(f"inline constexpr TorchErrors kTorchErrors{name}[] = {{")
         for case in CASES:
             found = [f"{error:.3e}" for error in errors(dtype, *case)]
-            lines.append(
-                f"    {{{', '.join(map(str, case))}, {{{', '.join(found[:3])}}}, {{{', '.join(found[3:])}}}}},"
-            )
+            sizes, typical, largest = (", ".join(part) for part in (map(str, case), found[:3], found[3:]))
+            lines.append(f"    {{{sizes}, {{{typical}}}, {{{largest}}}}},")
         lines.append("};")
     (Path(__file__).parents[1] / "fixtures" / "gradients.inc").write_text("\n".join(lines) + "\n")
 

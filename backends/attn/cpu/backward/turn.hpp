@@ -11,8 +11,9 @@ namespace attn::detail::cpu {
 inline namespace ATTN_DETAIL_BUILD {
 
 /// A task, and every one that it follows, has added all that it will to the sums of the keys below this.
-struct alignas(64) Progress {
+struct Progress {
   std::atomic<std::int64_t> keys = 0;
+  char rest_of_line[56] = {};  ///< in place of alignas, with which nvcc garbles a placement new
 };
 
 /// Lets tasks add to shared sums in the order of their numbers, whichever threads run them. Tasks leave the
