@@ -78,6 +78,8 @@ TEST_CASE("head counts and sizes follow each model type's rule") {
   const std::string wide = R"("num_attention_heads": 64)";
   CHECK(config_of("llama", wide).kv_heads == 64);
   CHECK(config_of("qwen2", wide).kv_heads == 32);
+  CHECK(config_of("qwen3", wide).kv_heads == 32);
+  CHECK(config_of("mistral", wide).kv_heads == 8);
   CHECK(config_of("mistral", wide + R"(, "num_key_value_heads": null)").kv_heads == 64);
   CHECK(config_of("qwen2", wide).head_dim == 64);
   CHECK(config_of("qwen3", wide).head_dim == 128);
@@ -120,7 +122,9 @@ TEST_CASE("sliding windows are resolved per layer") {
   CHECK(windows("qwen2", R"(, "sliding_window": 5, "max_window_layers": 0)") == Windows(3));
   CHECK(windows("qwen2", on) == Windows{kFull, 5, 5});
   CHECK(windows("qwen3", on + types) == Windows{5, kFull, 5});
-  CHECK(windows("llama", on) == Windows(3));
+  CHECK(windows("llama", R"(, "sliding_window": 2048)") == Windows(3));
+  CHECK(windows("llama", R"(, "sliding_window": 5, "use_sliding_window": false)") == Windows(3));
+  check_refused("llama", R"("sliding_window": 2047)", "sliding_window is 2047, which is not supported");
   CHECK(windows("gpt2", "") == Windows(3));
   check_refused("qwen2", R"("num_hidden_layers": 3)" + types, "no sliding window is on");
   check_refused("mistral", R"("num_hidden_layers": 2)" + types, "a list of 2 names");
@@ -184,6 +188,57 @@ TEST_CASE("a model that the decoder would get wrong is refused by name") {
   check_refused("gpt2", R"("add_cross_attention": true)", "add_cross_attention");
   check_refused("gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads");
   CHECK(config_of("gpt2", R"("add_cross_attention": false, "pruned_heads": {})").layers == 12);
+}
+
+TEST_CASE("a key of another family is refused by name, unless its value changes nothing") {
+  struct Key {
+    std::string name, active, neutral;
+  };
+  const std::vector<Key> keys{{"attn_logit_softcapping", "50.0", "null"},
+                              {"final_logit_softcapping", "30.0", "0"},
+                              {"clip_qkv", "8", "null"},
+                              {"attention_chunk_size", "8192", "null"},
+                              {"dual_chunk_attention_config", R"({"chunk_size":8})", "{}"},
+                              {"llama_4_scaling", R"({"beta":0.1})", "null"},
+                              {"use_logn_attn", "true", "false"},
+                              {"use_dynamic_ntk", "true", "false"},
+                              {"use_mrope", "true", "false"},
+                              {"rope_interleaved", "true", "false"},
+                              {"rope_interleave", "true", "false"},
+                              {"rope_traditional", "true", "false"},
+                              {"use_parallel_residual", "true", "false"},
+                              {"parallel_attn", "true", "false"},
+                              {"use_bidirectional_attention", "true", "false"},
+                              {"use_qk_norm", "true", "false"},
+                              {"qk_layernorm", "true", "false"},
+                              {"scale_depth", "1.4", "null"},
+                              {"kv_lora_rank", "512", "null"},
+                              {"n_routed_experts", "64", "null"},
+                              {"num_experts", "8", "1"},
+                              {"num_local_experts", "8", "1"},
+                              {"embedding_multiplier", "12.0", "1.0"},
+                              {"residual_multiplier", "0.22", "1"},
+                              {"logits_scaling", "8.0", "1.0"},
+                              {"logit_scale", "0.0625", "1"},
+                              {"scale_emb", "12", "1"},
+                              {"rope_ratio", "500", "1"},
+                              {"query_pre_attn_scalar", "144", "128"},
+                              {"attention_multiplier", "0.0078125", "0.08838835"},
+                              {"dim_model_base", "256", "4096"}};
+  for (const Key& key : keys) {
+    CAPTURE(key.name);
+    const std::string member = '"' + key.name + "\": ";
+    check_refused("llama", member + key.active, key.name + " is " + key.active + ", which is not supported");
+    CHECK(config_of("llama", member + key.neutral).layers == 32);
+  }
+  for (const std::string key : {"alpha", "attn_factor", "extrapolation_factor", "short_mscale", "long_mscale",
+                                "llama_4_scaling_beta"}) {
+    check_refused("qwen3", R"("rope_scaling": {"type": "yarn", "factor": 4, ")" + key + "\": 0.5}",
+                  "rope_scaling." + key + " is 0.5");
+  }
+  CHECK(config_of("qwen3", R"("use_qk_norm": true, "rope_scaling": {"attn_factor": 1, "finetuned": true})")
+            .qk_norm);
+  check_refused("gpt2", R"("rope_theta": 10000)", "rope_theta is 10000");
 }
 
 TEST_CASE("absurd config values are named with what was expected") {

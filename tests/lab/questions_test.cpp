@@ -111,6 +111,13 @@ TEST_CASE("data is read with its common spellings, as text or as token ids") {
   CHECK(ids.answers == std::vector<std::string>{"8 9", "0"});
 }
 
+TEST_CASE("a number as an answer is its value, however the file spells it") {
+  const TempDir folder;
+  const auto examples = lab::read_examples(folder.write(
+      "data", R"({"context": "c", "question": "q", "answers": [-7, 42.0, 1e3, 3.14, 1.10, "1.10"]})"));
+  CHECK(examples.at(0).given.answers == std::vector<std::string>{"-7", "42", "1000", "3.14", "1.1", "1.10"});
+}
+
 TEST_CASE("a bad line of data is named by file and number") {
   const TempDir folder;
   const auto refuses = [&](const std::string& line, const std::string& cause) {
@@ -128,7 +135,8 @@ TEST_CASE("a bad line of data is named by file and number") {
   refuses(R"({"context": [4294967297], "question": []})", "expected a token id");
   refuses(R"({"context": "c", "question": "q", "answers": []})", "at least one");
   refuses(R"({"context": "c", "question": "q", "answers": ["a", [1]]})", "all to be strings");
-  refuses(R"({"context": "c", "question": "q", "answers": 1.10})", "all to be strings");
+  refuses(R"({"context": "c", "question": "q", "answers": true})", "the word that the model should say");
+  refuses(R"({"context": "c", "question": "q", "answers": 123456789012345678901})", "in quotes");
   refuses(R"({"context": [1], "question": [], "answers": [1, 2]})", "[[1, 2]] for token ids");
   check_error_line<lab::FileError>([&] { lab::read_examples(folder.write("data", "\n")); }, {"no examples"});
 }

@@ -21,8 +21,10 @@ std::string text_of(std::string_view bytes) {
   return read_text(folder.write("story.txt", bytes));
 }
 
-TEST_CASE("read_text keeps UTF-8 and its line endings, and drops only a leading byte order mark") {
-  CHECK(text_of("a\r\n\u00e9\r\U0001F600\n") == "a\r\n\u00e9\r\U0001F600\n");
+TEST_CASE("read_text keeps UTF-8, ends every line with LF, and drops only a leading byte order mark") {
+  CHECK(text_of("a\r\n\u00e9\r\U0001F600\n") == "a\n\u00e9\n\U0001F600\n");
+  CHECK(text_of("\r\r\n\n\rno end") == "\n\n\n\nno end");
+  CHECK(text_of("a\r") == "a\n");
   CHECK(text_of("\uFEFFx\uFEFF") == "x\uFEFF");
   CHECK(text_of("a\0z"sv) == "a\0z"sv);
   CHECK(text_of("\uFEFF").empty());
@@ -30,8 +32,8 @@ TEST_CASE("read_text keeps UTF-8 and its line endings, and drops only a leading 
 }
 
 TEST_CASE("read_text converts UTF-16 of either byte order") {
-  CHECK(text_of("\xFF\xFEx\0\xAC\x20\x3D\xD8\x00\xDE\r\0\n\0"sv) == "x\u20AC\U0001F600\r\n");
-  CHECK(text_of("\xFE\xFF\0x\x20\xAC\xD8\x3D\xDE\x00\0\r\0\n"sv) == "x\u20AC\U0001F600\r\n");
+  CHECK(text_of("\xFF\xFEx\0\xAC\x20\x3D\xD8\x00\xDE\r\0\n\0"sv) == "x\u20AC\U0001F600\n");
+  CHECK(text_of("\xFE\xFF\0x\x20\xAC\xD8\x3D\xDE\x00\0\r\0\n"sv) == "x\u20AC\U0001F600\n");
   CHECK(text_of("\xFF\xFE").empty());
 }
 
@@ -39,8 +41,9 @@ TEST_CASE("read_text gives the file and offset of invalid UTF-8") {
   // Latin-1, a stray continuation, a cut character, an overlong form, a surrogate, a value above U+10FFFF.
   for (const char* bad : {"\xE9 x", "\x80", "\xE2\x82", "\xC0\xAF", "\xED\xA0\x80", "\xF4\x90\x80\x80"}) {
     CHECK_THROWS_WITH_AS(text_of(std::string("\uFEFFok") + bad),
-                         Contains("story.txt: is not valid UTF-8 at byte 5;"), FileError);
+                         Contains("story.txt: is not valid UTF-8 at byte 5, in line 1;"), FileError);
   }
+  CHECK_THROWS_WITH_AS(text_of("a\r\nb\rc\ncaf\xE9\n"), Contains("at byte 10, in line 4;"), FileError);
 }
 
 TEST_CASE("read_text refuses broken UTF-16, UTF-32 and a missing file") {
@@ -49,6 +52,9 @@ TEST_CASE("read_text refuses broken UTF-16, UTF-32 and a missing file") {
     CHECK_THROWS_WITH_AS(text_of(bad), Contains("UTF-16 at byte 2: a surrogate"), FileError);
   }
   CHECK_THROWS_WITH_AS(text_of("\xFF\xFE\0\0x\0\0\0"sv), Contains("is UTF-32"), FileError);
+  CHECK_THROWS_WITH_AS(text_of("x\0y\0"sv), Contains("order mark; convert it with `iconv -f UTF-16LE"),
+                       FileError);
+  CHECK_THROWS_WITH_AS(text_of("\0x\0y"sv), Contains("iconv -f UTF-16BE"), FileError);
   CHECK_THROWS_WITH_AS(read_text(TempDir().path() / "gone.txt"), Contains("gone.txt: cannot be opened"),
                        FileError);
 }

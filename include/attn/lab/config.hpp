@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "attn/lab/config_fields.hpp"
+#include "attn/lab/config_refusals.hpp"
 #include "attn/lab/files.hpp"
 #include "attn/lab/json.hpp"
 #include "attn/lab/model_config.hpp"
@@ -43,22 +44,6 @@ inline const ModelDefaults& model_defaults(const ConfigFields& fields) {
     if (defaults.model_type == type) return defaults;
   }
   fields.refuse("model_type", "expected llama, mistral, qwen2, qwen3 or gpt2");
-}
-
-inline void refuse_other_architectures(const ConfigFields& fields) {
-  const auto refuse_if_set = [&](std::string_view key, std::string_view reason) {
-    if (fields.is_set(key)) fields.refuse(key, reason);
-  };
-  refuse_if_set("quantization_config", "use the model's unquantised checkpoint");
-  refuse_if_set("quantization", "use the model's unquantised checkpoint");
-  refuse_if_set("add_cross_attention", "expected a decoder-only model");
-  refuse_if_set("pruned_heads", "expected as many heads in every layer");
-  refuse_if_set("per_layer_config", "expected the same sizes in every layer");
-  if (!fields.flag("is_causal", true)) fields.refuse("is_causal", "expected a causal model");
-  const std::optional<ConfigFields> code = fields.object("auto_map");
-  if (code && code->is_set("AutoModelForCausalLM")) {
-    code->refuse("AutoModelForCausalLM", "the model is defined by its own Python code");
-  }
 }
 
 inline Activation read_activation(const ConfigFields& fields, std::string_view key,
@@ -208,6 +193,7 @@ inline ModelConfig read_config(const std::filesystem::path& model_dir) {
   }
   config.tie_embeddings = fields.flag("tie_word_embeddings", config.family == Family::Gpt2);
   detail::read_windows(fields, config);
+  detail::refuse_keys_of_other_families(fields, config);
 
   const std::filesystem::path generation_file = model_dir / detail::kGenerationConfigFile;
   const nlohmann::json generation =

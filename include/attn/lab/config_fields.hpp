@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -13,16 +14,10 @@
 #include <vector>
 
 #include "attn/lab/files.hpp"
+#include "attn/lab/input_limits.hpp"
 #include "attn/lab/json.hpp"
 
 namespace attn::lab::detail {
-
-// Far beyond any published model, yet small enough that no product of sizes overflows.
-inline constexpr std::int64_t kMaxModelVocabulary = 1 << 24;
-inline constexpr std::int64_t kMaxModelWidth = 1 << 20;
-inline constexpr std::int64_t kMaxModelCount = 1 << 12;  // layers, heads, and a head's size
-/// Kernels hold positions in 32 bits.
-inline constexpr std::int64_t kMaxModelPositions = std::numeric_limits<std::int32_t>::max();
 
 /// A JSON value as it appears in an error message.
 inline std::string json_excerpt(const nlohmann::json& value) { return printable(value.dump()); }
@@ -144,6 +139,14 @@ class ConfigFields {
   /// For a value that is valid elsewhere but asks for something that is not computed here.
   [[noreturn]] void refuse(std::string_view key, std::string_view reason) const {
     fail_file(file_, prefix_, key, " is ", shown(key), ", which is not supported; ", reason);
+  }
+
+  /// Refuses a key that is not implemented, unless it is off or holds the number that changes nothing.
+  void refuse_unless_neutral(std::string_view key, double neutral) const {
+    if (!is_set(key)) return;
+    const nlohmann::json& value = *find(key);
+    if (value.is_number() && std::abs(value.get<double>() - neutral) <= 1e-7 * neutral) return;
+    refuse(key, "it changes what the model computes. Remove the key to run without it, as transformers does");
   }
 
  private:

@@ -73,10 +73,21 @@ inline std::string read_file(const std::filesystem::path& path, std::size_t max_
   const File file(std::fopen(path.c_str(), "rb"));
   if (!file) fail_file(path, "cannot be opened: ", last_system_error());
   std::string bytes;
-  std::array<char, 1U << 16U> block{};
-  while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
+  const auto check_room = [&](std::size_t count) {
     if (count > max_bytes - bytes.size())
       fail_file(path, "is larger than the limit of ", max_bytes, " bytes");
+  };
+  struct stat status {};
+  if (::fstat(::fileno(file.get()), &status) == 0 && S_ISREG(status.st_mode)) {
+    check_room(static_cast<std::size_t>(status.st_size));
+    bytes.reserve(static_cast<std::size_t>(status.st_size));
+  }
+  std::array<char, 1U << 16U> block{};
+  while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
+    check_room(count);
+    // Doubling to the end of a long pipe would hold half as much again as the limit.
+    constexpr std::size_t kLongPipe = std::size_t{32} << 20U;
+    if (bytes.size() >= kLongPipe && count > bytes.capacity() - bytes.size()) bytes.reserve(max_bytes);
     bytes.append(block.data(), count);
   }
   if (std::ferror(file.get()) != 0) fail_file(path, "cannot be read: ", last_system_error());

@@ -8,13 +8,10 @@
 #include <string_view>
 
 #include "attn/lab/files.hpp"
+#include "attn/lab/input_limits.hpp"
+#include "attn/lab/text.hpp"
 
 namespace attn::lab::detail {
-
-/// The safetensors format allows a header of 100 MB; published tokenizers are smaller.
-inline constexpr std::size_t kMaxJsonBytes = std::size_t{128} << 20U;
-/// Copying, comparing and printing a JSON value all recurse, so its depth must be bounded.
-inline constexpr int kMaxJsonDepth = 64;
 
 /// Makes text from a file fit for a one-line message: printable ASCII of a bounded length.
 inline std::string printable(std::string_view text, std::size_t max_bytes = 80) {
@@ -44,8 +41,15 @@ inline void reject_json_stand_ins(std::string_view text, const std::filesystem::
   }
 }
 
-inline void check_json_depth(std::string_view text, const std::filesystem::path& origin) {
+/// Runs ahead of the parser, which would take the memory first.
+inline void check_json_limits(std::string_view text, const std::filesystem::path& origin) {
   int depth = 0;
+  std::size_t commas_and_openings = 0;
+  const auto count_value = [&] {
+    if (++commas_and_openings > kMaxJsonValues) {
+      fail_file(origin, "holds more than the limit of ", kMaxJsonValues, " JSON values");
+    }
+  };
   bool in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
@@ -53,9 +57,12 @@ inline void check_json_depth(std::string_view text, const std::filesystem::path&
       in_string = !in_string;
     } else if (in_string) {
       if (letter == '\\') ++at;
+    } else if (letter == ',') {
+      count_value();
     } else if (letter == ']' || letter == '}') {
       --depth;
     } else if (letter == '[' || letter == '{') {
+      count_value();
       ++depth;
       if (depth > kMaxJsonDepth) {
         fail_file(origin, "nests deeper than ", kMaxJsonDepth, " levels of JSON at byte ", at);
@@ -74,7 +81,7 @@ inline nlohmann::json parse_json(std::string_view text, const std::filesystem::p
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
     fail_file(origin, "is not valid JSON: byte ", zero, " is zero");
   }
-  check_json_depth(text, origin);
+  check_json_limits(text, origin);
   try {
     return nlohmann::json::parse(text);
   } catch (const nlohmann::json::exception& error) {
@@ -86,8 +93,12 @@ inline nlohmann::json parse_json(std::string_view text, const std::filesystem::p
   }
 }
 
+inline std::string read_json_text(const std::filesystem::path& path) {
+  return read_converting_utf16(path, kMaxJsonBytes);
+}
+
 inline nlohmann::json read_json(const std::filesystem::path& path) {
-  return parse_json(read_file(path, kMaxJsonBytes), path);
+  return parse_json(read_json_text(path), path);
 }
 
 }  // namespace attn::lab::detail

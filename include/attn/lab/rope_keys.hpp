@@ -63,6 +63,11 @@ class RopeKeys {
     if (rope_.find(type_key()) == nullptr && rope_.find("factor") != nullptr) {
       rope_.reject("rope_type", "the name of a scaling, as a factor is given");
     }
+    for (const std::string_view key :
+         {"alpha", "attn_factor", "extrapolation_factor", "short_mscale", "long_mscale"}) {
+      rope_.refuse_unless_neutral(key, 1);
+    }
+    rope_.refuse_unless_neutral("llama_4_scaling_beta", 0);
     if (type_ == "yarn" && rope_.is_null("truncate")) rope_.reject("truncate", "true or false");
     if (model_ == "phi" || model_ == "stablelm" || model_ == "glm") {
       for (const ConfigFields* fields : {&rope_, &top_}) {

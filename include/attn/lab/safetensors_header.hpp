@@ -19,6 +19,7 @@
 
 #include "attn/lab/config_fields.hpp"
 #include "attn/lab/files.hpp"
+#include "attn/lab/input_limits.hpp"
 #include "attn/lab/json.hpp"
 
 namespace attn::lab::detail {
@@ -166,7 +167,6 @@ inline void reject_safetensors_stand_ins(std::string_view bytes, const std::file
 }
 
 inline constexpr std::size_t kSafetensorsLengthBytes = sizeof(std::uint64_t);
-inline constexpr std::uint64_t kMaxSafetensorsHeader = 100'000'000;  // set by the format
 
 /// Where the header ends, from the first bytes of a file. `remedy` ends the message about a wrong size.
 inline std::size_t safetensors_data_start(std::string_view start, std::size_t file_size,

@@ -28,8 +28,7 @@ inline bool is_plain_file_name(std::string_view name) {
 using ShardIndex = std::map<std::string, std::vector<std::string>>;
 
 inline ShardIndex read_shard_index(const std::filesystem::path& path) {
-  constexpr std::size_t kMaxIndexBytes = 100'000'000;
-  const std::string text = read_file(path, kMaxIndexBytes);
+  const std::string text = read_json_text(path);
   const nlohmann::json json = parse_json(text, path);
   reject_duplicate_keys(text, path);
   const ConfigFields fields(json, path);

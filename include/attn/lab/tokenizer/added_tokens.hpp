@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "attn/lab/input_limits.hpp"
 #include "attn/lab/json.hpp"
 #include "attn/lab/tokenizer/field.hpp"
 #include "attn/lab/tokenizer/unicode.hpp"
@@ -34,9 +35,16 @@ inline std::vector<AddedToken> read_added_tokens(const TokenizerField& list, con
   if (list.is_null()) return tokens;
   std::unordered_map<std::string_view, std::size_t> places;
   std::int32_t next_free = vocabulary.count();
+  std::size_t bytes = 0;
   for (const TokenizerField& entry : list.list()) {
     const std::string_view content = entry["content"].text();
     if (content.empty()) continue;
+    if (content.size() > kMaxAddedTokenBytes) {
+      entry["content"].refuse("has ", content.size(), " bytes; the limit is ", kMaxAddedTokenBytes);
+    }
+    bytes += content.size();
+    if (bytes > kMaxAllAddedTokenBytes)
+      list.refuse("has more than the limit of ", kMaxAllAddedTokenBytes, " bytes in all");
     const auto [earlier, is_new] = places.emplace(content, tokens.size());
     if (!is_new) entry.refuse("repeats \"", printable(content), "\" of added_tokens[", earlier->second, "]");
     AddedToken token{.content = std::string(content),

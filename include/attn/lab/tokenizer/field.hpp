@@ -10,14 +10,11 @@
 #include <vector>
 
 #include "attn/lab/files.hpp"
+#include "attn/lab/input_limits.hpp"
 #include "attn/lab/json.hpp"
 #include "attn/lab/tokenizer/unicode.hpp"
 
 namespace attn::lab::detail {
-
-/// Ids index tables, so a damaged one must not ask for gigabytes. Published vocabularies are 16 times
-/// smaller.
-inline constexpr std::int32_t kMaxTokenId = (1 << 22) - 1;
 
 /// A value in `tokenizer.json` that knows where it stands, so that every complaint names the file and the
 /// field. It borrows the document and the path. An absent field reads as null.
@@ -83,6 +80,8 @@ class TokenizerField {
         pending.insert(pending.end(), inner.rbegin(), inner.rend());
       } else {
         flat.push_back(std::move(step));
+        if (flat.size() > kMaxTokenizerSteps)
+          refuse("has more than the limit of ", kMaxTokenizerSteps, " steps");
       }
     }
     return flat;

@@ -41,7 +41,8 @@ inline bool is_one_character(std::string_view text) {
 /// The offset of the first byte that begins no valid character.
 inline std::optional<std::size_t> find_invalid_utf8(std::string_view text) {
   for (std::size_t at = 0; at < text.size();) {
-    const std::size_t bytes = first_character(text.substr(at)).bytes;
+    const bool is_ascii = static_cast<unsigned char>(text[at]) < 0x80U;
+    const std::size_t bytes = is_ascii ? 1 : first_character(text.substr(at)).bytes;
     if (bytes == 0) return at;
     at += bytes;
   }
