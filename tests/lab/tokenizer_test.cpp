@@ -2,10 +2,12 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <span>
 #include <string>
 #include <string_view>
@@ -142,6 +144,65 @@ TEST_CASE("long runs without a break survive a round trip" * doctest::test_suite
     const Tokenizer tokenizer(fixture(name));
     for (const std::string& run : runs) CHECK((tokenizer.decode(tokenizer.encode(run)) == run));
   }
+}
+
+/// Byte-pair encoding by its definition: one merge at a time, the earliest rule first, then the leftmost.
+std::vector<std::string> merged_plainly(const std::string& word,
+                                        const std::vector<std::vector<std::string>>& rules) {
+  std::vector<std::string> tokens;
+  for (const char letter : word) tokens.emplace_back(1, letter);
+  for (auto rule = rules.begin(); rule != rules.end();) {
+    const auto left = std::search(tokens.begin(), tokens.end(), rule->begin(), rule->end());
+    if (left == tokens.end()) {
+      ++rule;
+      continue;
+    }
+    *left += left[1];
+    tokens.erase(left + 1);
+    rule = rules.begin();
+  }
+  return tokens;
+}
+
+TEST_CASE("a long word merges in the rules' order, also where a merge makes an earlier rule apply") {
+  const std::vector<std::vector<std::string>> rules{{"ab", "a"},  {"a", "b"},    {"bb", "b"},
+                                                    {"b", "b"},   {"a", "a"},    {"b", "a"},
+                                                    {"aa", "aa"}, {"aba", "ba"}, {"ab", "aba"}};
+  Json vocab{{"a", 0}, {"b", 1}};
+  for (const auto& rule : rules) vocab.emplace(rule[0] + rule[1], vocab.size());
+  const Json document{{"model", {{"vocab", vocab}, {"merges", rules}}}, {"decoder", {{"type", "Fuse"}}}};
+  const TempDir folder;
+  const Tokenizer tokenizer(folder.write("tokenizer.json", document.dump()));
+  std::minstd_rand random(1);
+  for (const std::size_t length : {100U, 300U, 700U}) {
+    std::string word;
+    while (word.size() < length) word += random() % 5 < 3 ? 'a' : 'b';
+    Ids ids;
+    for (const std::string& token : merged_plainly(word, rules)) ids.push_back(vocab.at(token));
+    CHECK(tokenizer.encode(word) == ids);
+  }
+}
+
+TEST_CASE("a tokenizer whose steps or added tokens pass their limits is refused") {
+  const auto steps = [](std::size_t count) {
+    return Json{{"type", "Sequence"}, {"normalizers", std::vector(count, Json{{"type", "NFC"}})}};
+  };
+  CHECK(edited("qwen2", "/normalizer", steps(64)).encode("a").size() == 1);
+  check_refused("qwen2", "/normalizer", steps(65), "normalizer has more than the limit of 64 steps");
+  const std::string longest(1024, 'x');
+  CHECK(edited("gpt2", "/added_tokens/1/content", longest).encode(longest).size() == 1);
+  check_refused("gpt2", "/added_tokens/1/content", longest + "x",
+                "added_tokens[1].content has 1025 bytes; the limit is 1024");
+}
+
+TEST_CASE("so is one whose added tokens pass their limit together" * doctest::test_suite("long")) {
+  const std::string longest(1024, 'x');
+  Json many = Json::array();
+  const std::size_t first = read_json(fixture("gpt2"))["model"]["vocab"].size();
+  for (std::size_t id = first; id <= first + 8192; ++id) {
+    many.push_back({{"id", id}, {"content", (std::to_string(id) + longest).substr(0, 1024)}});
+  }
+  check_refused("gpt2", "/added_tokens", many, "added_tokens has more than the limit of 8388608 bytes");
 }
 
 TEST_CASE("NFC sorts a long run of marks by combining class") {

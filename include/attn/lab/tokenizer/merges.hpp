@@ -3,18 +3,17 @@
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <queue>
+#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "attn/lab/json.hpp"
 #include "attn/lab/tokenizer/field.hpp"
+#include "attn/lab/tokenizer/merge_queue.hpp"
 #include "attn/lab/tokenizer/vocabulary.hpp"
 
 namespace attn::lab::detail {
@@ -24,7 +23,6 @@ namespace attn::lab::detail {
 class MergeRules {
  public:
   MergeRules(const TokenizerField& merges, const Vocabulary& vocabulary) {
-    std::uint32_t rank = 0;
     for (const TokenizerField& merge : merges.list()) {
       if (merge.is_text() && merge.text().starts_with("#version")) continue;
       const auto id_of = [&](const std::string& token) {
@@ -35,7 +33,8 @@ class MergeRules {
       const auto [left, right] = read_pair(merge);
       const std::int32_t left_id = id_of(left);
       const std::int32_t right_id = id_of(right);
-      rules_[pair_key(left_id, right_id)] = {.rank = rank++, .merged = id_of(left + right)};
+      ranks_[pair_key(left_id, right_id)] = static_cast<std::uint32_t>(merged_.size());
+      merged_.push_back(id_of(left + right));
       seams_.set(seam(left, right));
     }
   }
@@ -45,35 +44,39 @@ class MergeRules {
     return seams_[seam(left, right)];
   }
 
-  /// Appends what `tokens` merge into, in O(n log n).
+  /// Appends what `tokens` merge into.
   void apply(std::span<const std::int32_t> tokens, std::vector<std::int32_t>& ids) const {
     if (tokens.size() == 1) {
       ids.push_back(tokens.front());
       return;
     }
+    if (tokens.size() >= std::numeric_limits<std::uint32_t>::max()) {
+      fail<ArgumentError>("Tokenizer::encode: a word has ", tokens.size(),
+                          " letters; expected under 2^32 - 1");
+    }
+    const auto letters = static_cast<std::uint32_t>(tokens.size());
     // A linked list with a sentinel at each end. No rule mentions `kGone`.
     std::vector<Link> links(tokens.size() + 2);
-    for (std::size_t at = 1; at <= tokens.size(); ++at) {
+    for (std::uint32_t at = 1; at <= letters; ++at) {
       links[at] = {.id = tokens[at - 1], .previous = at - 1, .next = at + 1};
     }
-    const auto rule_at = [&](std::size_t at) {
-      return rules_.find(pair_key(links[at].id, links[links[at].next].id));
+    const auto rule_at = [&](std::uint32_t at) {
+      return ranks_.find(pair_key(links[at].id, links[links[at].next].id));
     };
 
-    using Candidate = std::tuple<std::uint32_t, std::size_t, std::int32_t>;  // rank, place, merged token
-    std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
-    const auto propose = [&](std::size_t at) {
+    MergeQueue queue(letters);
+    const auto propose = [&](std::uint32_t at) {
       const auto rule = rule_at(at);
-      if (rule != rules_.end()) queue.emplace(rule->second.rank, at, rule->second.merged);
+      if (rule != ranks_.end()) queue.push(rule->second, at);
     };
-    for (std::size_t at = 1; at < tokens.size(); ++at) propose(at);
+    for (std::uint32_t at = 1; at < letters; ++at) propose(at);
 
-    while (!queue.empty()) {
-      const auto [rank, at, merged] = queue.top();
-      queue.pop();
+    while (const auto candidate = queue.pop()) {
+      const auto [rank, at] = *candidate;
+      const std::int32_t merged = merged_[rank];
       const auto rule = rule_at(at);
       // An earlier merge may have taken either token.
-      if (rule == rules_.end() || rule->second.merged != merged) continue;
+      if (rule == ranks_.end() || merged_[rule->second] != merged) continue;
       Link& left = links[at];
       Link& right = links[left.next];
       left.id = merged;
@@ -91,14 +94,10 @@ class MergeRules {
  private:
   static constexpr std::int32_t kGone = -1;
 
-  struct Rule {
-    std::uint32_t rank;
-    std::int32_t merged;
-  };
   struct Link {
     std::int32_t id = kGone;
-    std::size_t previous = 0;
-    std::size_t next = 0;
+    std::uint32_t previous = 0;
+    std::uint32_t next = 0;
   };
 
   static std::pair<std::string, std::string> read_pair(const TokenizerField& merge) {
@@ -126,7 +125,8 @@ class MergeRules {
            static_cast<unsigned char>(right.front());
   }
 
-  std::unordered_map<std::uint64_t, Rule> rules_;
+  std::unordered_map<std::uint64_t, std::uint32_t> ranks_;
+  std::vector<std::int32_t> merged_;  // by rank
   std::bitset<std::size_t{256} * 256> seams_;
 };
 

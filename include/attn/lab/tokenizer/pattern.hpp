@@ -16,7 +16,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "attn/lab/files.hpp"
 #include "attn/lab/json.hpp"
@@ -28,6 +27,17 @@ namespace attn::lab::detail {
 /// A regular expression that cuts valid UTF-8 before and after each match.
 class SplitPattern {
  public:
+  /// What a search writes to; each call has its own, so that threads can share a pattern.
+  struct Search {
+    std::shared_ptr<pcre2_match_data> match{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
+    std::shared_ptr<pcre2_match_context> limits{pcre2_match_context_create(nullptr),
+                                                pcre2_match_context_free};
+
+    Search() {
+      if (!match || !limits) throw std::bad_alloc();
+    }
+  };
+
   SplitPattern(std::string_view pattern, std::filesystem::path origin) : origin_(std::move(origin)) {
     // What `.` leaves out would otherwise depend on how PCRE2 was built.
     const std::string source = "(*LF)" + PatternTranslator(pattern, origin_).translate();
@@ -42,39 +52,26 @@ class SplitPattern {
     pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
   }
 
-  /// Cuts each text on its own. No piece is empty.
-  [[nodiscard]] std::vector<std::string_view> split(const std::vector<std::string_view>& texts) const {
-    const Search search;
-    std::vector<std::string_view> pieces;
-    for (const std::string_view text : texts) {
-      std::size_t done = 0;
-      const auto cut = [&](std::size_t at) {
-        if (at > done) pieces.push_back(text.substr(done, at - done));
-        done = at;
-      };
-      for (std::size_t from = 0; from < text.size() && find(text, from, search);) {
-        const std::size_t* const match = pcre2_get_ovector_pointer(search.match.get());
-        cut(match[0]);
-        cut(match[1]);
-        from = match[0] < match[1] ? done : done + first_character(text.substr(done)).bytes;
-      }
-      cut(text.size());
+  /// Calls `emit(piece)` for each piece in turn; none is empty. `emit` may use `search` too.
+  template <class Emit>
+  void split(std::string_view text, const Search& search, Emit emit) const {
+    std::size_t done = 0;
+    const auto cut = [&](std::size_t at) {
+      if (at > done) emit(text.substr(done, at - done));
+      done = at;
+    };
+    for (std::size_t from = 0; from < text.size() && find(text, from, search);) {
+      const std::size_t* const match = pcre2_get_ovector_pointer(search.match.get());
+      const std::size_t begin = match[0];
+      const std::size_t end = match[1];
+      cut(begin);
+      cut(end);
+      from = begin < end ? done : done + first_character(text.substr(done)).bytes;
     }
-    return pieces;
+    cut(text.size());
   }
 
  private:
-  /// What a search writes to; each call has its own, so that threads can share a pattern.
-  struct Search {
-    std::shared_ptr<pcre2_match_data> match{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
-    std::shared_ptr<pcre2_match_context> limits{pcre2_match_context_create(nullptr),
-                                                pcre2_match_context_free};
-
-    Search() {
-      if (!match || !limits) throw std::bad_alloc();
-    }
-  };
-
   static PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
   static std::string describe(int error) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -48,18 +49,24 @@ class PreTokenizer {
       spaced = join(" ", text);
       text = spaced;
     }
-    std::vector<std::string_view> words{text};
-    for (const SplitPattern& pattern : patterns_) words = pattern.split(words);
-    for (const std::string_view word : words) {
-      if (byte_level_) {
-        emit(to_byte_alphabet(word));
-      } else {
-        emit(word);
-      }
-    }
+    split_from(0, text, SplitPattern::Search(), emit);
   }
 
  private:
+  /// Each piece goes through the later patterns at once, so no list of all words is held.
+  template <class Emit>
+  void split_from(std::size_t step, std::string_view text, const SplitPattern::Search& search,
+                  Emit& emit) const {
+    if (step < patterns_.size()) {
+      patterns_[step].split(text, search,
+                            [&](std::string_view piece) { split_from(step + 1, piece, search, emit); });
+    } else if (byte_level_) {
+      emit(to_byte_alphabet(text));
+    } else {
+      emit(text);
+    }
+  }
+
   void add_split(const TokenizerField& step) {
     // `invert` swaps matches and gaps, which changes nothing when both are kept apart.
     if (step["behavior"].text() != "Isolated") step["behavior"].unsupported("Isolated");
