@@ -3,14 +3,14 @@
 #include <utility>
 #include <vector>
 
-#include "attn/lab/any_scorer.hpp"
 #include "attn/select/all.hpp"
+#include "attn/select/detail/any_scorer.hpp"
 #include "bindings.hpp"
 
 namespace attn::python::detail {
 namespace {
 
-using AnyScorer = lab::detail::AnyScorer<Compiled>;
+using AnyScorer = attn::detail::AnyScorer<Compiled>;
 using select::AnyBudget;
 
 /// Scores that Python has worked out.

@@ -67,7 +67,7 @@ class PrefilledOn final : public Prefilled {
                                               std::uint64_t seed) const override {
     const ModelConfig& config = model().config();
     if (!lineup_->method(method).info(config).ranks()) return std::nullopt;
-    const AnyScorer<B> scorer = selector(method, seed).scorer;
+    const attn::detail::AnyScorer<B> scorer = selector(method, seed).scorer;
     const auto heads = static_cast<double>(config.layers * config.kv_heads);
     const std::scoped_lock lock(mutex_);
     AttentionLoss mean;
@@ -93,7 +93,7 @@ class PrefilledOn final : public Prefilled {
     return lineup_->method(method).budget(select::Share{keep}, model().config());
   }
 
-  AnyCache<B>& stored(const AnyScorer<B>& scorer, std::int32_t layer) const {
+  AnyCache<B>& stored(const attn::detail::AnyScorer<B>& scorer, std::int32_t layer) const {
     return (scorer.needs().within_cache ? unrotated_ : cache_)[static_cast<std::size_t>(layer)].storage();
   }
 

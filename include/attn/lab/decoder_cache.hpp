@@ -10,8 +10,8 @@
 
 #include "attn/cache/undo_both.hpp"
 #include "attn/lab/any_rows.hpp"
-#include "attn/lab/any_scorer.hpp"
 #include "attn/lab/stopwatch.hpp"
+#include "attn/select/detail/any_scorer.hpp"
 #include "attn/select/evicting.hpp"
 #include "attn/select/quest.hpp"
 
@@ -39,7 +39,7 @@ using AnyCache = KvCache<AnyRows<B>>;
 /// A scorer, Quest, or neither.
 template <Backend B>
 struct Selector {
-  AnyScorer<B> scorer = {};
+  attn::detail::AnyScorer<B> scorer = {};
   std::optional<select::Quest> quest = {};
 
   template <class Scorer>
@@ -47,7 +47,7 @@ struct Selector {
     if constexpr (std::same_as<Scorer, select::Quest>) {
       return {.quest = scorer};
     } else {
-      return {.scorer = AnyScorer<B>::of(std::move(scorer))};
+      return {.scorer = attn::detail::AnyScorer<B>::of(std::move(scorer))};
     }
   }
 };
@@ -75,9 +75,9 @@ class ScopeTimer {
 /// One layer's part of a decoder's cache. It has any cache's members, whatever its storage, and may carry a
 /// scorer that evicts it or the pages by which Quest reads it.
 template <Backend B>
-class LayerCache : public select::Evicting<detail::AnyCache<B>, detail::AnyScorer<B>> {
+class LayerCache : public select::Evicting<detail::AnyCache<B>, attn::detail::AnyScorer<B>> {
   using Stored = detail::AnyCache<B>;
-  using Base = select::Evicting<Stored, detail::AnyScorer<B>>;
+  using Base = select::Evicting<Stored, attn::detail::AnyScorer<B>>;
 
  public:
   using Pages = select::QuestPages<float, typename B::Space>;

@@ -19,7 +19,7 @@ namespace detail {
 /// `select::ProtectedLike` for an erased method, which must stay on the host.
 template <Backend B>
 struct RandomLike {
-  AnyScorer<B> method;
+  attn::detail::AnyScorer<B> method;
   std::uint64_t seed = 0;
 
   static Needs needs() { return select::Random::needs(); }

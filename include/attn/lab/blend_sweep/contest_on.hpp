@@ -12,6 +12,7 @@
 #include "attn/lab/blend_sweep/contest.hpp"
 #include "attn/lab/blend_sweep/method_names.hpp"
 #include "attn/lab/reading_on.hpp"
+#include "attn/select/detail/any_scorer.hpp"
 
 namespace attn::lab {
 
@@ -24,7 +25,7 @@ class BlendMethod {
   BlendMethod(std::string name, Scorer scorer)
       : info_{std::move(name)}, scorer_([own = std::move(scorer)]([[maybe_unused]] std::uint64_t seed) {
           Scorer drawn = own;
-          if constexpr (detail::IsSeeded<Scorer>)
+          if constexpr (attn::detail::IsSeeded<Scorer>)
             drawn.seed = static_cast<decltype(drawn.seed)>(attn::detail::hash(drawn.seed, seed));
           return select::AnyBlendScorer<B>(std::move(drawn));
         }) {}

@@ -10,7 +10,7 @@
 #include "attn/core/random.hpp"
 #include "attn/select/scorer.hpp"
 
-namespace attn::lab::detail {
+namespace attn::detail {
 
 template <class Scorer>
 concept IsSeeded = std::integral<decltype(Scorer::seed)> && !std::is_const_v<decltype(Scorer::seed)>;
@@ -123,4 +123,4 @@ class AnyScorer {
   bool sees_tokens_ = false;
 };
 
-}  // namespace attn::lab::detail
+}  // namespace attn::detail
