@@ -22,6 +22,7 @@ fi
 
 check_format() { cpp_files | xargs "$(llvm_tool clang-format)" --dry-run --Werror; }
 check_ruff() { "$venv/bin/ruff" check . && "$venv/bin/ruff" format --check .; }
+check_includes() { "$venv/bin/python" scripts/check_includes.py; }
 check_mypy() { sources -name '*.py' | grep -v '^examples/python/tests/' | xargs "$venv/bin/mypy"; }
 
 # Headers are checked through the sources that include them, and .cu files through their emulated build.
@@ -41,7 +42,7 @@ case "${1:-}" in
     ;;
   check)
     failed=""
-    for check in format ruff mypy tidy; do
+    for check in format includes ruff mypy tidy; do
       say "lint: $check"
       "check_$check" || failed+=" $check"
     done
