@@ -4,6 +4,7 @@
 #include <array>
 #include <attn/attn.hpp>
 #include <cmath>
+#include <cstddef>
 #include <cstdio>
 #include <random>
 
@@ -28,8 +29,9 @@ Texts draw_texts(std::mt19937& random) {
   for (auto& text : texts) {
     for (int name = 0; name < kNames; ++name) {
       const auto colour = static_cast<int>(random() % kColours);
-      text.at(name) = {name, colour, colour};
-      text.at(kNames + name) = {name, kColours, colour};
+      const auto place = static_cast<std::size_t>(name);
+      text.at(place) = {name, colour, colour};
+      text.at(kNames + place) = {name, kColours, colour};
     }
     std::shuffle(text.begin(), text.begin() + kNames, random);
     std::shuffle(text.begin() + kNames, text.end(), random);
@@ -84,7 +86,8 @@ struct CrossEntropy {
     for (int text = 0; text < kTexts; ++text) {
       for (int token = kNames; token < kTokens; ++token) {
         const float* const logits = &out(text, 0, token, 0);
-        const int answer = texts.at(text).at(token).answer;
+        const int answer =
+            texts.at(static_cast<std::size_t>(text)).at(static_cast<std::size_t>(token)).answer;
         float total = 0;
         for (int c = 0; c < kColours; ++c) total += std::exp(logits[c]);
         for (int c = 0; c < kColours; ++c) gradient(text, 0, token, c) = std::exp(logits[c]) / total;

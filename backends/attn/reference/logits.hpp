@@ -1,10 +1,5 @@
 #pragma once
 
-// Eigen's device code compiles only under an experimental flag of nvcc's, and the reference needs none of it.
-#if defined(__CUDACC__) && !defined(EIGEN_MAJOR_VERSION) && !defined(EIGEN_NO_CUDA)
-#define EIGEN_NO_CUDA
-#endif
-#include <Eigen/Core>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -15,6 +10,7 @@
 #include "attn/core/dropout.hpp"
 #include "attn/core/element.hpp"
 #include "attn/core/math.hpp"
+#include "attn/reference/eigen.hpp"
 
 namespace attn::detail {
 
