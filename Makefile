@@ -20,6 +20,7 @@ endef
 
 .PHONY: help demo lab test bench bench-full bench-avx2 bench-peers all test-long test-isa test-sanitize
 .PHONY: test-python bench-python test-million bench-mpi gpu-report gpu-headers lint-setup lint format
+.PHONY: package test-headers test-warnings
 .NOTPARALLEL:
 
 help:
@@ -34,6 +35,9 @@ help:
 	@echo 'make bench-python   time forward + backward from Python against PyTorch'
 	@echo 'make bench-mpi      prefill on 2 ranks of one thread against 1 rank'
 	@echo 'make all            build every program and run none'
+	@echo 'make package        a .tar.gz and a .deb in build/packages; ARGS goes to cmake'
+	@echo 'make test-headers   compile each header alone (long)'
+	@echo 'make test-warnings  compile as a user with GCC and Clang, and Eigen 3.4 and 5 (long)'
 	@echo 'make test-long      more mistakes that nvcc must refuse, and the lab as a subproject (long)'
 	@echo 'make test-million   a million tokens against double, with their time and memory (long; 6 GB)'
 	@echo 'make test-isa       the kernel tests on each instruction set (long, unless CI=true)'
@@ -52,11 +56,26 @@ lab:
 # The tests run side by side, so their preset keeps waiting OpenMP threads from spinning.
 test:
 	@scripts/get-cuda-tools.sh
-	$(call build,test,$(LAB) doctest rapidcheck mpi)
+	$(call build,test,$(LAB) doctest rapidcheck mpi package-tools)
 	ctest --preset test --parallel $(JOBS) $(SELECTION) $(ARGS)
 
 test-long:
 	$(MAKE) test SELECTION='--label-regex long'
+
+package:
+	@scripts/get-dependencies.sh compiler cmake $(LAB) deb-tools
+	cmake --preset package $(ARGS)
+	rm -rf build/packages
+	MAKEFLAGS=--no-print-directory cmake --build build/package --target package --parallel $(JOBS)
+	@rm -rf build/packages/_CPack_Packages
+
+test-headers:
+	@scripts/get-dependencies.sh compiler cmake python $(LAB) package-tools mpi
+	@scripts/check-headers.sh
+
+test-warnings:
+	@scripts/get-dependencies.sh compiler cmake $(LAB) package-tools
+	@scripts/check-warnings.sh
 
 test-million:
 	@scripts/get-dependencies.sh compiler cmake $(LAB) doctest

@@ -1,7 +1,8 @@
 # The two ways in which the project builds its own .cu files: with nvcc, and as C++ against the emulator.
 
 set(can_build_cuda OFF)
-if(PROJECT_IS_TOP_LEVEL AND TARGET attn::cuda AND NOT DEFINED ATTN_BUILD_CUDA AND NOT CMAKE_CROSSCOMPILING)
+if(PROJECT_IS_TOP_LEVEL AND TARGET attn::cuda AND NOT DEFINED ATTN_BUILD_CUDA AND NOT CMAKE_CROSSCOMPILING
+   AND NOT ATTN_PACKAGE)
   # A toolkit is not enough: nvcc refuses host compilers that are newer than it knows.
   include(CheckLanguage)
   check_language(CUDA)

@@ -23,3 +23,24 @@ install(FILES
   cmake/attn-dependencies.cmake
   "${PROJECT_BINARY_DIR}/attn-config-version.cmake"
   DESTINATION "${package_dir}")
+
+# pkg-config's files find the headers from their own place, so the installed tree may move.
+set(pc_dir "${CMAKE_INSTALL_DATADIR}/pkgconfig")
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY "${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig"
+           OUTPUT_VARIABLE prefix_from_pc)
+set(pc_includedir "\${prefix}")
+cmake_path(APPEND pc_includedir "${CMAKE_INSTALL_INCLUDEDIR}")
+foreach(file IN ITEMS attn.pc attn-lab.pc)
+  configure_file(cmake/${file}.in ${file} @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/${file}" DESTINATION "${pc_dir}")
+endforeach()
+
+if(TARGET attn-lab AND ATTN_PACKAGE)
+  install(TARGETS attn-lab)
+elseif(TARGET attn-lab)
+  # It stays on this machine, so it keeps the way to its libraries. The headers install without a build.
+  list(TRANSFORM CMAKE_PREFIX_PATH APPEND /lib OUTPUT_VARIABLE library_folders)
+  set_target_properties(attn-lab PROPERTIES
+    INSTALL_RPATH "${library_folders}" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+  install(TARGETS attn-lab OPTIONAL)
+endif()

@@ -43,6 +43,8 @@ present() {
     python) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     python-headers) [[ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]] ;;
     git) have git ;;
+    package-tools) have git && have pkg-config ;;
+    deb-tools) ! have dpkg || { have dpkg-shlibdeps && have file; } ;;
     aarch64-compiler) have aarch64-linux-gnu-g++ ;;
     qemu) have qemu-aarch64 ;;
     mpi) have mpirun && mpicxx -E -x c++ - <<<'#include <mpi.h>' >/dev/null 2>&1 ;;
@@ -145,8 +147,8 @@ libraries=()
 optional=()
 for name in "$@"; do
   grep -q "^$name " scripts/packages.txt || die "no dependency is called '$name'; see scripts/packages.txt"
-  # CI must not pass without MPI's tests.
-  if [[ "$name" == rapidcheck || "$name" == clang-headers || ("$name" == mpi && "${CI:-}" != true) ]]; then
+  # CI must not pass without the tests of MPI and of the packages.
+  if [[ "$name" =~ ^(rapidcheck|clang-headers)$ || ("$name" =~ ^(mpi|package-tools)$ && "${CI:-}" != true) ]]; then
     optional+=("$name")
   elif is_library "$name"; then
     libraries+=("$name")

@@ -26,11 +26,7 @@ elif [[ -z "$peers" ]]; then
   grep -E '^(numpy|torch|transformers)==' bench/peers/packages.txt | xargs "$peers" -m pip install --quiet
 fi
 
-# The files as they are now, committed or not.
-snapshot() { git --git-dir="$work/attn.git" --work-tree=. -c user.name=attn -c user.email=attn@localhost "$@"; }
-git init --quiet --bare "$work/attn.git"
-snapshot add pyproject.toml CMakeLists.txt LICENSE README.md backends cmake examples/python include
-snapshot commit --quiet --no-gpg-sign --no-verify --message snapshot
+scripts/git-snapshot.sh "$work/attn.git"
 
 say "building the Python package"
 "${peers:-python3}" -m venv "$work/venv"

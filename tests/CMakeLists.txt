@@ -139,29 +139,4 @@ if(TARGET attn::lab)
   include(../cmake/doc-snippets.cmake)
 endif()
 
-function(attn_add_package_test route use)
-  string(REGEX REPLACE "-attn$" "" name package-${route}-${use})
-  if(use MATCHES "cuda" AND NOT ATTN_BUILD_CUDA)
-    attn_add_skipped_test(${name} nvcc)
-    return()
-  endif()
-  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -DROUTE=${route} -DUSE=${use}
-    "-DATTN_SOURCE=${PROJECT_SOURCE_DIR}" "-DWORK=${CMAKE_CURRENT_BINARY_DIR}/${name}"
-    "-DGENERATOR=${CMAKE_GENERATOR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DPREFIX_PATH=${CMAKE_PREFIX_PATH}"
-    "-DCUDA_COMPILER=${CMAKE_CUDA_COMPILER}" "-DCUDA_HOST_COMPILER=${CMAKE_CUDA_HOST_COMPILER}"
-    -P "${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake")
-  attn_set_test_cost(10 ${name})
-endfunction()
-
-attn_add_package_test(install attn)
-attn_add_package_test(fetch attn)
-attn_add_package_test(install cuda)
-if(TARGET attn::mpi)
-  attn_add_package_test(install mpi)
-endif()
-if(TARGET attn::lab)
-  attn_add_package_test(install lab)
-  attn_add_package_test(fetch lab)
-  attn_add_package_test(fetch lab-cuda)
-  set_tests_properties(package-fetch-lab package-fetch-lab-cuda PROPERTIES LABELS long)
-endif()
+include(package/tests.cmake)

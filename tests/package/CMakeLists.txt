@@ -1,4 +1,4 @@
-# A user's project. It takes attn through FetchContent if ATTN_SOURCE is set, and else through find_package.
+# A user's project. It takes attn through FetchContent if ATTN_URL is set, and else through find_package.
 
 cmake_minimum_required(VERSION 3.21...3.31)
 project(consumer LANGUAGES CXX)
@@ -9,9 +9,9 @@ if("cuda" IN_LIST USE)
   enable_language(CUDA)
 endif()
 
-if(ATTN_SOURCE)
+if(ATTN_URL)
   include(FetchContent)
-  FetchContent_Declare(attn SOURCE_DIR "${ATTN_SOURCE}")
+  FetchContent_Declare(attn GIT_REPOSITORY "${ATTN_URL}" GIT_TAG main)
   FetchContent_MakeAvailable(attn)
   if(ATTN_BUILD_TESTS OR ATTN_BUILD_EXAMPLES OR ATTN_BUILD_BENCHMARKS OR ATTN_BUILD_LAB OR ATTN_BUILD_CUDA
      OR CMAKE_BUILD_TYPE)
@@ -26,12 +26,12 @@ if(options)
   message(FATAL_ERROR "attn::attn exports the flags ${options}; expected none")
 endif()
 
-# check.cmake hides the dependencies of the optional targets that USE does not name.
+# with-cmake.cmake hides the dependencies of the optional targets that USE does not name.
 foreach(component IN ITEMS lab cuda mpi)
   if(NOT component IN_LIST USE AND TARGET attn::${component})
     message(FATAL_ERROR "attn::${component} exists without its dependencies")
   endif()
-  if(NOT ATTN_SOURCE)
+  if(NOT ATTN_URL)
     find_package(attn QUIET COMPONENTS ${component})
     if(attn_FOUND AND NOT component IN_LIST USE)
       message(FATAL_ERROR "COMPONENTS ${component} did not insist on attn::${component}")
