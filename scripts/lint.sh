@@ -24,6 +24,7 @@ check_format() { cpp_files | xargs "$(llvm_tool clang-format)" --dry-run --Werro
 check_ruff() { "$venv/bin/ruff" check . && "$venv/bin/ruff" format --check .; }
 check_includes() { "$venv/bin/python" scripts/check_includes.py; }
 check_mypy() { sources -name '*.py' | grep -v '^examples/python/tests/' | xargs "$venv/bin/mypy"; }
+check_docs() { "$venv/bin/python" scripts/check_docs.py; }
 
 # Headers are checked through the sources that include them, and .cu files through their emulated build.
 check_tidy() {
@@ -42,7 +43,7 @@ case "${1:-}" in
     ;;
   check)
     failed=""
-    for check in format includes ruff mypy tidy; do
+    for check in format includes ruff mypy docs tidy; do
       say "lint: $check"
       "check_$check" || failed+=" $check"
     done
