@@ -2,7 +2,6 @@
 
 #include <utf8proc.h>
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -21,7 +20,7 @@ struct Character {
 inline Character first_character(std::string_view text) {
   std::array<std::uint8_t, 4> units{};
   const std::string_view head = text.substr(0, units.size());
-  std::copy(head.begin(), head.end(), units.begin());
+  head.copy(reinterpret_cast<char*>(units.data()), units.size());
   std::int32_t code = -1;
   const auto bytes = utf8proc_iterate(units.data(), static_cast<utf8proc_ssize_t>(head.size()), &code);
   return bytes > 0 ? Character{.code = code, .bytes = static_cast<std::size_t>(bytes)} : Character{};
