@@ -31,18 +31,17 @@ inline void add_approx_command(CLI::App& app, CommonFlags& common) {
       [&command, &flags] { refuse_flags_of_other_methods(command, flags.methods); });
   add_layer_flags(command, flags, ApproxFlags::kContext,
                   std::to_string(ApproxFlags::kLayers) + " of them, evenly spread");
-  add_list_option(command, "--methods", flags.methods, "What runs beside exact attention")
-      ->transform(one_of(ApproxFlags::all_methods()));
-  add_list_option(command, "--top-k", flags.top_k, "Keys that topk keeps")->transform(at_least(1));
-  add_list_option(command, "--regions", flags.regions, "Regions that coarse, hierarchical and routing keep")
-      ->transform(at_least(1));
+  add_list_option(command, "--methods", flags.methods, "What runs beside exact attention",
+                  one_of(ApproxFlags::all_methods()));
+  add_list_option(command, "--top-k", flags.top_k, "Keys that topk keeps", at_least(1));
+  add_list_option(command, "--regions", flags.regions, "Regions that coarse, hierarchical and routing keep",
+                  at_least(1));
   command.add_option("--region-size", flags.region_size, "Tokens in a region")->transform(at_least(1));
   command.add_option("--coarse-top-k", flags.coarse_top_k, "Keys that coarse keeps of its regions")
       ->transform(at_least(1));
-  add_list_option(command, "--features", flags.features, "Random features of performer")
-      ->transform(at_least(1, attn::detail::kMaxHeadDim));
-  add_list_option(command, "--mixtures", flags.mixtures, "Keys that linformer projects to")
-      ->transform(at_least(1));
+  add_list_option(command, "--features", flags.features, "Random features of performer",
+                  at_least(1, attn::detail::kMaxHeadDim));
+  add_list_option(command, "--mixtures", flags.mixtures, "Keys that linformer projects to", at_least(1));
   command.add_option("--rounds", flags.rounds, "Timings of each call; the least counts")
       ->transform(at_least(1));
   add_seed(command, flags.seed, "Of performer's features and the random router");

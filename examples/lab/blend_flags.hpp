@@ -9,10 +9,9 @@
 inline void add_blend_method_flags(CLI::App& command, BlendFlags& flags) {
   std::vector<std::string> names(attn::lab::kBlendMethodNames.begin(), attn::lab::kBlendMethodNames.end());
   names.emplace_back("all");
-  add_list_option(command, "--methods", flags.methods, CLI::detail::join(names, ", "))
-      ->transform(one_of(names));
-  add_list_option(command, "--recompute", flags.recompute, "Shares of the chunks' tokens, from 0 to 1")
-      ->check(check_fraction);
+  add_list_option(command, "--methods", flags.methods, CLI::detail::join(names, ", "), one_of(names));
+  add_list_option(command, "--recompute", flags.recompute, "Shares of the chunks' tokens, from 0 to 1",
+                  read_by(read_fraction));
   command.add_option("--controls", flags.controls, "Beside the baselines: random or none")
       ->transform(one_of({"random", "none"}));
   command.add_option("--check-layer", flags.check_layer, "The layer that picks the tokens, counted from 0")

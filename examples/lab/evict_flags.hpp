@@ -6,21 +6,17 @@
 #include "flags.hpp"
 #include "method_flags.hpp"
 
-inline CLI::Validator method_name_or_all() {
-  return {[](std::string& name) {
-            const std::string fault = method_name()(name);
-            return name == "all" ? "" : fault;
-          },
-          ""};
+inline std::string read_method_name_or_all(std::string& text) {
+  return read_name(text, {"all"}).empty() ? "" : read_method_name(text);
 }
 
 /// The flags that the demo has too.
 inline void add_sweep_flags(CLI::App& command, EvictFlags& flags) {
   std::string names;
   for (const std::string_view name : attn::lab::kMethodNames) names.append(name).append(", ");
-  add_list_option(command, "--methods", flags.methods, names + "random:METHOD, or all")
-      ->transform(method_name_or_all());
-  add_list_option(command, "--keep", flags.keep, "Shares of the tokens to keep")->check(check_share);
+  add_list_option(command, "--methods", flags.methods, names + "random:METHOD, or all",
+                  read_by(read_method_name_or_all));
+  add_list_option(command, "--keep", flags.keep, "Shares of the tokens to keep", read_by(read_share));
   command.add_option("--context", flags.context, "Tokens in the cache when it is evicted")
       ->transform(at_least(2));
   command.add_option("--continuation", flags.continuation, "Tokens measured after that")
@@ -35,12 +31,11 @@ inline void add_sweep_flags(CLI::App& command, EvictFlags& flags) {
 
 inline void add_question_flags(CLI::App& command, EvictFlags& flags) {
   command.option_defaults()->group("Passkey");
-  add_list_option(command, "--lengths", flags.lengths, "Tokens in a prompt [--context]")
-      ->transform(at_least(2))
+  add_list_option(command, "--lengths", flags.lengths, "Tokens in a prompt [--context]", at_least(2))
       ->default_str("")
       ->excludes("--context");
-  add_list_option(command, "--depths", flags.depths, "Where the key lies, from 0 to 1")
-      ->check(check_fraction);
+  add_list_option(command, "--depths", flags.depths, "Where the key lies, from 0 to 1",
+                  read_by(read_fraction));
   command.add_option("--digits", flags.digits, "Digits in a key")->transform(at_least(1, 1000));
 
   command.option_defaults()->group("Your data");
@@ -49,8 +44,8 @@ inline void add_question_flags(CLI::App& command, EvictFlags& flags) {
   command.add_option("--max-tokens", flags.max_tokens, "The most tokens in a reply")->transform(at_least(1));
 
   command.option_defaults()->group("Passkey and your data");
-  add_list_option(command, "--question", flags.question, "Seen before eviction, only after it, or both")
-      ->transform(one_of({"before", "after"}));
+  add_list_option(command, "--question", flags.question, "Seen before eviction, only after it, or both",
+                  one_of({"before", "after"}));
   add_chat_flags(command, flags);
 }
 
@@ -82,8 +77,8 @@ inline void add_evict_command(CLI::App& app, CommonFlags& common) {
   add_text_option(command, "--resume", flags.resume, "FILE",
                   "Record each trial here, and skip those recorded");
   add_list_option(command, "--controls", flags.controls,
-                  "Beside the full cache: random, recency, matched or none")
-      ->transform(one_of({"random", "recency", "matched", "none"}));
+                  "Beside the full cache: random, recency, matched or none",
+                  one_of({"random", "recency", "matched", "none"}));
   command.add_flag("--no-timing", flags.no_timing, "Measure no speed, so that runs are identical");
   command.add_flag("--no-attention-loss", flags.no_attention_loss, "Skip attention loss and ALR");
   add_question_flags(command, flags);

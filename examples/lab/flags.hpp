@@ -1,9 +1,7 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <cstdint>
-#include <cstdlib>
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -12,57 +10,38 @@
 #include <vector>
 
 #include "commands.hpp"
+#include "flag_values.hpp"
 
 // What the headers NAME_flags.hpp share. CLI11 is slow to compile, so only main.cpp includes any of them.
 
 inline constexpr std::int64_t kMostTokens = 1 << 30;
 
-/// Also drops leading zeros, with which CLI11 would read the number as octal.
 inline CLI::Validator at_least(std::int64_t least, std::int64_t most = kMostTokens) {
-  return {[=](std::string& text) {
-            while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
-            return CLI::Range(least, most)(text);
-          },
-          ""};
+  return {[=](std::string& text) { return read_whole(text, least, most); }, ""};
 }
 
-/// Why `text` is not a number that `is_valid`, or nothing.
-inline std::string check_number(const std::string& text, const char* expected, bool (*is_valid)(double)) {
-  char* end = nullptr;
-  const double number = std::strtod(text.c_str(), &end);
-  return !text.empty() && *end == '\0' && is_valid(number) ? "" : "got " + text + "; expected " + expected;
-}
-
-inline std::string check_share(const std::string& text) {
-  return check_number(text, "a share above 0 and at most 1", [](double x) { return x > 0 && x <= 1; });
-}
-
-template <class Item>
-CLI::Option* add_list_option(CLI::App& command, const std::string& name, std::vector<Item>& target,
-                             const std::string& help) {
-  return command.add_option(name, target, help)->delimiter(',')->type_name("LIST");
-}
+inline CLI::Validator read_by(std::string (*read)(std::string&)) { return {read, ""}; }
 
 inline CLI::Validator one_of(const std::vector<std::string>& names) {
-  return CLI::IsMember(names, CLI::ignore_case).description("");
+  return {[names](std::string& text) { return read_name(text, names); }, ""};
 }
 
-inline std::string check_fraction(const std::string& text) {
-  return check_number(text, "0 to 1", [](double x) { return x >= 0 && x <= 1; });
+/// Commas, spaces or both part the items.
+template <class Item>
+CLI::Option* add_list_option(CLI::App& command, const std::string& name, std::vector<Item>& target,
+                             const std::string& help, const CLI::Validator& item) {
+  // The transform that is added last runs first.
+  return command.add_option(name, target, help)
+      ->delimiter(',')
+      ->type_name("LIST")
+      ->transform(item)
+      ->transform(CLI::Validator(check_not_thousands, ""));
 }
 
-/// Left to itself, CLI11 would wrap -1 around and read 010 as octal.
 inline void add_seed(CLI::App& command, std::uint64_t& seed, const std::string& help) {
-  const auto in_decimal = [](std::string& text) -> std::string {
-    std::uint64_t number = 0;
-    const char* const end = text.data() + text.size();
-    const auto [stop, fault] = std::from_chars(text.data(), end, number);
-    if (fault != std::errc() || stop != end)
-      return "got " + text + "; expected a whole number from 0 to " + std::to_string(UINT64_MAX);
-    text = std::to_string(number);
-    return "";
-  };
-  command.add_option("--seed", seed, help)->transform(CLI::Validator(in_decimal, ""));
+  command.add_option("--seed", seed, help)->transform(read_by([](std::string& text) {
+    return read_whole<std::uint64_t>(text, 0, UINT64_MAX);
+  }));
 }
 
 /// Refuses any of these flags that was given, unless they apply.
@@ -99,9 +78,9 @@ inline CLI::App& add_command(CLI::App& app, const std::string& name, const std::
   CLI::App& command = *app.add_subcommand(name, help);
   add_text_option(command, "--model", flags.model, "DIR|NAME",
                   "A model's folder or hub name [HuggingFaceTB/SmolLM2-135M-Instruct]");
-  add_text_option(command, "--text", flags.text, "FILE", "A UTF-8 text [a built-in story]");
-  command.add_option("--backend", flags.backend, "Where the model runs")
-      ->transform(CLI::IsMember({"cpu", "cuda"}, CLI::ignore_case));
+  add_text_option(command, "--text", flags.text, "FILE", "A text in UTF-8 or UTF-16 [a built-in story]");
+  command.add_option("--backend", flags.backend, "Where the model runs: cpu or cuda")
+      ->transform(one_of({"cpu", "cuda"}));
   command.add_option("--threads", flags.threads, "Threads; 0 means all")->transform(at_least(0, 4096));
   add_json_flag(command, flags);
   return command;
@@ -118,8 +97,8 @@ inline void add_bos(CLI::App& command, Bos& bos) {
   command
       .add_option_function<std::string>(
           "--bos", [&bos](const std::string& mode) { bos = modes.at(mode); },
-          "Start with a BOS token; auto follows the tokenizer")
-      ->check(CLI::IsMember(modes))
+          "Start with a BOS token: always, never, or auto to follow the tokenizer")
+      ->transform(one_of({"auto", "always", "never"}))
       ->default_str(bos == Bos::Auto ? "auto" : "always");
 }
 
@@ -128,8 +107,7 @@ inline void add_layer_flags(CLI::App& command, LayerFlags& flags, std::int64_t d
   add_number_option(command, "--context", flags.context,
                     "Tokens to read, BOS included [" + std::to_string(default_context) + ", or as trained]")
       ->transform(at_least(2));
-  add_list_option(command, "--layers", flags.layers, "Layers, from 0 [" + default_layers + "]")
-      ->transform(at_least(0))
+  add_list_option(command, "--layers", flags.layers, "Layers, from 0 [" + default_layers + "]", at_least(0))
       ->default_str("");
   add_bos(command, flags.bos);
 }

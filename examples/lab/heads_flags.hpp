@@ -24,12 +24,10 @@ inline void add_heads_command(CLI::App& app, CommonFlags& common) {
       add_command(app, "heads", "Time MHA, GQA, MQA and MLA, then pool a model's KV heads", common);
   HeadsFlags& flags = runs(command, run_heads, common);
   command.parse_complete_callback([&command, &flags] { refuse_flags_of_other_part(command, flags.only); });
-  command.add_option("--only", flags.only, "Run one part; speed needs no model")
-      ->transform(CLI::IsMember({"speed", "pooling"}, CLI::ignore_case));
-  command.add_option("--cached", flags.cached, "Tokens in the timed layers' caches, with commas between")
-      ->delimiter(',')
-      ->transform(at_least(1))
-      ->type_name("LIST");
+  command.add_option("--only", flags.only, "Run one part: speed, which needs no model, or pooling")
+      ->transform(one_of({"speed", "pooling"}));
+  add_list_option(command, "--cached", flags.cached,
+                  "Tokens in the timed layers' caches, with commas between", at_least(1));
   command.add_option("--context", flags.context, "Tokens that the pooled models read, BOS included")
       ->transform(at_least(2));
   add_bos(command, flags.bos);

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "approx_flags.hpp"
+#include "attn/lab/printable.hpp"
 #include "base_bound_flags.hpp"
 #include "blend_flags.hpp"
 #include "evict_flags.hpp"
@@ -21,7 +22,7 @@ constexpr int kFailure = 1;
 constexpr int kUsageError = 2;
 
 int refuse_usage(const std::exception& error) {
-  std::fprintf(stderr, "attn-lab: %s (see --help)\n", error.what());
+  std::fprintf(stderr, "attn-lab: %s (see --help)\n", attn::lab::printable_line(error.what()).c_str());
   return kUsageError;
 }
 
@@ -74,7 +75,7 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     std::fputs("attn-lab: out of memory; try a smaller model or context\n", stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "attn-lab: %s\n", error.what());
+    std::fprintf(stderr, "attn-lab: %s\n", attn::lab::printable_line(error.what()).c_str());
   }
   return kFailure;
 }

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
+#include <cstddef>
 #include <initializer_list>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,14 +12,18 @@
 
 // The flags of the eviction methods, for every command that runs them.
 
-/// Accepts a built-in method's name in any case, and lowers it.
-inline CLI::Validator method_name() {
-  return {[](std::string& name) {
-            std::transform(name.begin(), name.end(), name.begin(),
-                           [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
-            return attn::lab::method_name_fault(name);
-          },
-          ""};
+/// A built-in method's name, also as its paper spells it.
+inline std::string read_method_name(std::string& text) {
+  static const std::map<std::string, std::string> short_names{
+      {"streamingllm", "streaming"}, {"pyramidkv", "pyramid"}, {"expectedattention", "expected"}};
+  std::string name = bare_name(text);
+  const std::size_t base = name.find(':') + 1;
+  if (const auto found = short_names.find(name.substr(base)); found != short_names.end()) {
+    name.replace(base, std::string::npos, found->second);
+  }
+  if (!attn::lab::method_name_fault(name).empty()) return attn::lab::method_name_fault(text);
+  text = name;
+  return "";
 }
 
 inline std::string check_odd(const std::string& text) {
@@ -37,7 +42,7 @@ inline void add_method_flags(CLI::App& command, attn::lab::MethodOptions& option
       ->transform(at_least(0));
   command.add_option("--page", options.page, "quest: tokens in a page")->transform(at_least(1));
   command.add_option("--recovery", options.recovery, "fastgen: the share of attention to retain")
-      ->check(check_share);
+      ->transform(read_by(read_share));
 }
 
 /// Refuses the flags of methods that `names`, the value of the flag `source`, does not have.

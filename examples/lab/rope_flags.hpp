@@ -5,8 +5,8 @@
 #include "flags.hpp"
 #include "rope_command.hpp"
 
-inline std::string check_rope_factor(const std::string& text) {
-  return check_number(text, "a number from 1 to 1e6", [](double x) { return x >= 1 && x <= 1e6; });
+inline std::string read_rope_factor(std::string& text) {
+  return read_number(text, "a number from 1 to 1e6", [](double x) { return x >= 1 && x <= 1e6; });
 }
 
 inline void add_rope_command(CLI::App& app, CommonFlags& common) {
@@ -16,15 +16,12 @@ inline void add_rope_command(CLI::App& app, CommonFlags& common) {
   command.add_option("--context", flags.context, "Tokens to read, BOS included [twice the trained length]")
       ->transform(at_least(2))
       ->default_str("");
-  command
-      .add_option("--methods", flags.methods,
-                  "Of none, linear, ntk, dynamic, yarn, llama3 and own, with commas between [all that apply]")
-      ->delimiter(',')
-      ->transform(CLI::IsMember(RopeFlags::all_methods(), CLI::ignore_case).description(""))
-      ->type_name("LIST")
+  add_list_option(command, "--methods", flags.methods,
+                  "Of none, linear, ntk, dynamic, yarn, llama3 and own, with commas between [all that apply]",
+                  one_of(RopeFlags::all_methods()))
       ->default_str("");
   command.add_option("--factor", flags.factor, "Each method's factor [context / trained length]")
-      ->check(check_rope_factor)
+      ->transform(read_by(read_rope_factor))
       ->default_str("");
   command
       .add_option("--trained-length", flags.trained_length,

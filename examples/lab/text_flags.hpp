@@ -12,24 +12,24 @@ inline void add_tokenize_command(CLI::App& app, CommonFlags& common) {
       .callback([&common] { run_tokenize(common); });
 }
 
-inline std::string check_temperature(const std::string& text) {
-  return check_number(text, "a number, 0 or more", [](double x) { return x >= 0 && std::isfinite(x); });
+inline std::string read_temperature(std::string& text) {
+  return read_number(text, "a number, 0 or more", [](double x) { return x >= 0 && std::isfinite(x); });
 }
 
 inline void add_sampling_flags(CLI::App& command, attn::lab::Sampling& sampling) {
   command
       .add_option("--temperature", sampling.temperature, "Samples if above 0; 0 takes the likeliest token")
-      ->check(check_temperature);
+      ->transform(read_by(read_temperature));
   command
       .add_option("--top-p", sampling.top_p, "Samples among the likeliest tokens with this much probability")
-      ->check(check_share);
+      ->transform(read_by(read_share));
   add_seed(command, sampling.seed, "Seeds sampling and the random method");
 }
 
 inline void add_budget_flags(CLI::App& command, GenerateFlags& flags) {
   add_text_option(command, "--evict", flags.evict, "METHOD",
                   "Keep the cache within --budget with this method");
-  command.get_option("--evict")->transform(method_name());
+  command.get_option("--evict")->transform(read_by(read_method_name));
   command.add_option("--budget", flags.stream.budget, "Tokens that each KV head keeps")
       ->transform(at_least(1));
   command.add_option("--chunk", flags.stream.chunk, "Tokens of the prompt read between evictions")
@@ -62,8 +62,8 @@ inline void add_generate_command(CLI::App& app, CommonFlags& common) {
           [&flags](const std::string& kind) {
             flags.stream.cache = kind == "paged" ? attn::lab::CacheKind::Paged : attn::lab::CacheKind::Dense;
           },
-          "How keys and values are stored")
-      ->transform(CLI::IsMember({"dense", "paged"}, CLI::ignore_case))
+          "How keys and values are stored: dense or paged")
+      ->transform(one_of({"dense", "paged"}))
       ->default_str("dense");
   add_budget_flags(command, flags);
   command.parse_complete_callback([&command, &flags] {
