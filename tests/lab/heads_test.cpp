@@ -108,8 +108,8 @@ TEST_CASE("cross-attention to another width gives the outputs of PyTorch's Multi
 TEST_CASE("heads times each variant, pools to each divisor, and writes both as CSV and SVG") {
   const TempDir folder;
   const auto file = [&](const char* name) { return (folder.path() / name).string(); };
-  Words arguments{"heads", "--model", model(), "--cached",  "8,032", "--context",
-                  "40",    "--bos",   "never", "--threads", "1",     "--json"};
+  Words arguments{"heads", "--model", model(), "--cached",  "8,0032", "--context",
+                  "40",    "--bos",   "never", "--threads", "1",      "--json"};
   arguments.insert(arguments.end(), {"--csv", file("speed.csv"), "--svg", file("speed.svg")});
   arguments.insert(arguments.end(),
                    {"--pooling-csv", file("pooling.csv"), "--pooling-svg", file("pooling.svg")});
