@@ -101,6 +101,7 @@ TEST_CASE("GPT-2 has its own spellings and softmax scales") {
   const std::string small = R"("n_embd": 32, "n_head": 2, "n_layer": 2, "n_positions": 9, )";
   CHECK(sizes_of(config_of("gpt2", small + R"("n_inner": null)")) == Ids{50257, 32, 128, 2, 2, 2, 16, 9});
   CHECK(config_of("gpt2", small + R"("n_inner": 7)").intermediate_size == 7);
+  CHECK(config_of("gpt2", small + R"("n_inner": 7.0)").intermediate_size == 7);
   CHECK(config_of("gpt2", small + R"("hidden_size": 64)").hidden_size == 64);
   CHECK(config_of("gpt2", small + R"("scale_attn_weights": false)").scales == std::vector{1.0, 1.0});
   CHECK(config_of("gpt2", small + R"("scale_attn_by_inverse_layer_idx": true)").scales ==

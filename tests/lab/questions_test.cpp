@@ -114,7 +114,9 @@ TEST_CASE("data is read with its common spellings, as text or as token ids") {
 TEST_CASE("a number as an answer is its value, however the file spells it") {
   const TempDir folder;
   const auto examples = lab::read_examples(folder.write(
-      "data", R"({"context": "c", "question": "q", "answers": [-7, 42.0, 1e3, 3.14, 1.10, "1.10"]})"));
+      "data",
+      R"({"context": "c", "question": "q", "answers": [-7, 42.0, 1e3, 3.14, 1.10, "1.10"], "id": 5.0})"));
+  CHECK(examples.at(0).given.id == "5");
   CHECK(examples.at(0).given.answers == std::vector<std::string>{"-7", "42", "1000", "3.14", "1.1", "1.10"});
 }
 

@@ -31,6 +31,14 @@ inline std::optional<std::int64_t> json_int64(const nlohmann::json& value) {
   return value.get<std::int64_t>();
 }
 
+/// The same, and 4096.0 too, as tables and some scripts write it.
+inline std::optional<std::int64_t> json_whole_number(const nlohmann::json& value) {
+  if (!value.is_number_float()) return json_int64(value);
+  const auto number = value.get<double>();
+  if (number != std::trunc(number) || std::abs(number) >= 0x1p53) return std::nullopt;
+  return static_cast<std::int64_t>(number);
+}
+
 inline const nlohmann::json& no_keys() {
   static const nlohmann::json empty = nlohmann::json::object();
   return empty;
@@ -74,7 +82,7 @@ class ConfigFields {
   std::optional<std::int64_t> integer(std::string_view key, std::int64_t least, std::int64_t most) const {
     const nlohmann::json* value = find(key);
     if (value == nullptr) return std::nullopt;
-    const std::optional<std::int64_t> number = json_int64(*value);
+    const std::optional<std::int64_t> number = json_whole_number(*value);
     if (!number || *number < least || *number > most) {
       reject(key, join("an integer from ", least, " to ", most));
     }

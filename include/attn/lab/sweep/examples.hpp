@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "attn/lab/config_fields.hpp"
 #include "attn/lab/input_limits.hpp"
 #include "attn/lab/json.hpp"
 #include "attn/lab/sweep/chat.hpp"
@@ -57,16 +58,10 @@ class ExampleReader {
   }
 
  private:
+  /// A number has a value and no spelling: 42.0, as a table with gaps exports it, is 42.
   static std::string as_text(const nlohmann::json& value) {
+    if (const auto whole = json_whole_number(value)) return std::to_string(*whole);
     return value.is_string() ? value.get<std::string>() : value.dump();
-  }
-
-  /// A number has a value and no spelling: 42.0, as a table with gaps exports it, is the answer 42.
-  std::string answer_text(const nlohmann::json& answer) const {
-    if (!answer.is_number_float()) return as_text(answer);
-    const auto number = answer.get<double>();
-    if (std::abs(number) >= 0x1p53) expected("an answer", answer, "it in quotes, so that no digit is lost");
-    return number == std::trunc(number) ? std::to_string(static_cast<std::int64_t>(number)) : answer.dump();
   }
 
   std::string expected_keys() const {
@@ -156,8 +151,10 @@ class ExampleReader {
         given.answers.push_back(ids_as_words(ids));
       } else if (answer.is_number() && !given.prompt.empty()) {
         expected("\"answers\"", answers, R"([[1, 2]] for token ids, or ["1", "2"] for text)");
+      } else if (answer.is_number_float() && std::abs(answer.get<double>()) >= 0x1p53) {
+        expected("an answer", answer, "it in quotes, so that no digit is lost");
       } else if (!given.answers_are_ids && (answer.is_string() || answer.is_number())) {
-        given.answers.push_back(answer_text(answer));
+        given.answers.push_back(as_text(answer));
       } else if (answer.is_boolean()) {
         expected("an answer", answer, R"(the word that the model should say, such as "yes" or "true")");
       } else {
