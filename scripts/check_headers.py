@@ -41,7 +41,7 @@ def complaints(compiler: list[str], work: Path, header: str) -> str:
     unit = work / header.replace("/", "-")
     unit.write_text(f"#include <{header}>\n")
     if header in HUBS:
-        options = ["-x", "c++-header", "-o", f"{unit}.gch"]
+        options = ["-x", "c++-header", "-c", "-o", f"{unit}.gch"]
     else:
         hubs = [work / hub.replace("/", "-") for hub in HUBS if hub in reached_from(header)]
         options = ["-x", "c++", "-fsyntax-only", *(f"-include{hub}" for hub in hubs[:1])]

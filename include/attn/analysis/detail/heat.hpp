@@ -7,6 +7,7 @@
 #include "attn/analysis/request.hpp"
 #include "attn/core/capacity.hpp"
 #include "attn/core/loop.hpp"
+#include "attn/core/site.hpp"
 
 namespace attn::detail::analysis {
 

@@ -8,6 +8,7 @@
 #include "attn/analysis/detail/run.hpp"
 #include "attn/analysis/request.hpp"
 #include "attn/core/lend.hpp"
+#include "attn/core/site.hpp"
 
 namespace attn::detail::analysis {
 
