@@ -1,90 +1,46 @@
 #include <doctest/doctest.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdint>
-#include <cstdio>
-#include <exception>
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "attn/lab/chunk_store.hpp"
+#include "support/child.hpp"
 #include "support/chunks.hpp"
 #include "support/temp_dir.hpp"
 
 namespace lab_chunk_sharing_test {
 
 namespace fs = std::filesystem;
+using attn::lab::detail::Draft;
 using made_up::entries;
 using made_up::holds;
 using made_up::key;
 using made_up::layers;
 using made_up::Store;
 
-/// A forked process.
-class Child {
- public:
-  explicit Child(const std::function<bool()>& work) : id_(::fork()) {
-    REQUIRE(id_ >= 0);
-    if (id_ > 0) return;
-    try {
-      ::_exit(work() ? 0 : 1);
-    } catch (const std::exception& error) {
-      std::fprintf(stderr, "%s\n", error.what());
-    }
-    ::_exit(2);
-  }
-
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() {
-    if (id_ > 0) kill();
-  }
-
-  bool succeeds() { return wait() == 0; }
-
-  bool stops() { return WIFSTOPPED(wait()); }
-
-  void kill() {
-    ::kill(id_, SIGKILL);
-    wait();
-  }
-
- private:
-  int wait() {
-    int status = -1;
-    ::waitpid(id_, &status, WUNTRACED);
-    if (!WIFSTOPPED(status)) id_ = 0;
-    return status;
-  }
-
-  pid_t id_;
-};
-
-void lower_limit(int resource, rlim_t most) {
-  const rlimit limit{most, most};
-  if (::setrlimit(resource, &limit) != 0) throw attn::Error("setrlimit failed");
-}
-
-TEST_CASE("a writer killed in mid-write loses no chunk, and its draft goes only once it is dead") {
+TEST_CASE(
+    "where drafts need names, a killed writer loses no chunk, and its draft goes only once it is dead") {
   const TempDir folder;
   Store store(folder.path());
   store.put(key(1), layers(1));
   folder.write("notes.tmp", "not a draft");
   const auto before = entries(folder.path());
   const std::uintmax_t size = fs::file_size(store.path(key(1)));
+  const std::string other(size, 'x');
+  const std::vector<std::string_view> pieces{other};
 
   for (const std::uintmax_t written : {std::uintmax_t{0}, size / 2, size - 1}) {
     Child writer([&] {
       std::signal(SIGXFSZ, [](int) { std::raise(SIGSTOP); });
       lower_limit(RLIMIT_FSIZE, written);
-      store.put(key(1), layers(2));
+      Draft::replacing(store.path(key(1)), pieces, Draft::Naming::AtOnce).commit();
       return false;
     });
     REQUIRE(writer.stops());
@@ -96,6 +52,9 @@ TEST_CASE("a writer killed in mid-write loses no chunk, and its draft goes only 
     CHECK(holds(Store(folder.path()).find(key(1)), layers(1)));
     CHECK(entries(folder.path()) == before);
   }
+  Draft::replacing(store.path(key(1)), pieces, Draft::Naming::AtOnce).commit();
+  CHECK(made_up::contents(store.path(key(1))) == other);
+  CHECK(entries(folder.path()) == before);
 }
 
 TEST_CASE("a writer killed at any moment leaves the old chunk or the new one") {

@@ -131,6 +131,20 @@ TEST_CASE("a sharded model is complete only with every shard") {
   CHECK(contents(find_model("lab/tiny") / "two") == "22");
 }
 
+TEST_CASE("a hub's shard index cannot lead out of the model's folder") {
+  MockHub hub;
+  hub.set_file("model.safetensors", std::nullopt);
+  hub.set_file("outside", {{"o1", "1"}});
+  const std::string absolute = hub.home().path() / "outside";
+  for (const std::string& shard : Lines{"../outside", "..\\\\outside", "%2e%2e%2foutside", absolute}) {
+    const std::string index = R"({"weight_map": {"a": ")" + shard + "\"}}";
+    hub.set_file("model.safetensors.index.json", {{"i1", index}});
+    fs::remove_all(hub.cached());
+    check_error_line<attn::Error>([] { find_model("lab/tiny"); }, {"model.safetensors.index.json"});
+    for (const MockRequest& request : hub.take_requests()) CHECK_FALSE(request.path.ends_with("outside"));
+  }
+}
+
 TEST_CASE("an unsupported model is refused before its weights are fetched") {
   MockHub hub;
   hub.set_file("config.json", {{"c2", R"({"model_type": "bert"})"}});

@@ -86,20 +86,13 @@ class ChunkStore {
   StoredChunk<T> put(const ChunkKey& key, std::vector<ChunkKv<T>> layers) {
     detail::check_chunk_key("ChunkStore::put", key);
     check_layers(key, layers);
-    if (!options_.folder.empty()) {
-      make_folder();
-      const std::filesystem::path file = path(key);
-      detail::Draft draft = detail::ChunkWriter(key, layers).draft(file);
+    if (options_.folder.empty()) return hold(key, std::move(layers), [] {});
+    make_folder();
+    const std::filesystem::path file = path(key);
+    detail::Draft draft = detail::ChunkWriter(key, layers).draft(file);
+    return hold(key, std::move(layers), [&] {
       if (may_replace(file)) draft.commit();
-    }
-    auto held = std::make_shared<detail::HeldLayers<T>>(layers.size());
-    std::int64_t bytes = 0;
-    for (std::size_t at = 0; at < layers.size(); ++at) {
-      bytes += layers[at].bytes();
-      held->set(at, std::make_shared<const ChunkKv<T>>(std::move(layers[at])));
-    }
-    memory_->put(detail::key_bytes(key), held, bytes);
-    return StoredChunk<T>(std::move(held));
+    });
   }
 
   /// Removes a chunk from memory and from the folder, if it is there. A file of a newer format stays.
@@ -145,6 +138,21 @@ class ChunkStore {
       check("keys", layers[at].keys);
       if (layers[at].values.given()) check("values", layers[at].values);
     }
+  }
+
+  /// Nothing can fail after `save`, so memory and the folder change together.
+  template <class Save>
+  StoredChunk<T> hold(const ChunkKey& key, std::vector<ChunkKv<T>> layers, const Save& save) {
+    auto held = std::make_shared<detail::HeldLayers<T>>(layers.size());
+    std::int64_t bytes = 0;
+    for (std::size_t at = 0; at < layers.size(); ++at) {
+      bytes += layers[at].bytes();
+      held->set(at, std::make_shared<const ChunkKv<T>>(std::move(layers[at])));
+    }
+    auto entry = detail::ChunkMemory<T>::prepare(detail::key_bytes(key), held, bytes);
+    save();
+    memory_->put(std::move(entry));
+    return StoredChunk<T>(std::move(held));
   }
 
   bool may_replace(const std::filesystem::path& file) const {

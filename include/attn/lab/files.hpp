@@ -100,10 +100,13 @@ inline bool is_written_in_place(const std::filesystem::path& path) {
   return std::filesystem::is_other(path, ignored);
 }
 
-/// A file's new bytes, written beside it until `commit` renames them. The draft is locked while it lives,
-/// which tells it from what a killed process left.
+/// A file's new bytes, written beside it until `commit` renames them. Where the file system allows, the draft
+/// has no name until then, and so ends with its process. Elsewhere a lock tells it from what a killed one
+/// left.
 class Draft {
  public:
+  enum class Naming : std::uint8_t { AtCommit, AtOnce };
+
   /// A link keeps pointing at its file. A device or a pipe gets the bytes at once.
   Draft(std::filesystem::path path, std::string_view bytes) : path_(std::move(path)) {
     std::error_code ignored;
@@ -111,14 +114,15 @@ class Draft {
     if (is_written_in_place(path_)) {
       file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
     } else {
-      create();
+      create(Naming::AtCommit);
     }
     write({&bytes, 1});
   }
 
   /// Takes the place of whatever has this name, also of a link or a pipe.
-  static Draft replacing(std::filesystem::path path, std::span<const std::string_view> pieces) {
-    return {pieces, std::move(path)};
+  static Draft replacing(std::filesystem::path path, std::span<const std::string_view> pieces,
+                         Naming naming = Naming::AtCommit) {
+    return {pieces, std::move(path), naming};
   }
 
   Draft(const Draft&) = delete;
@@ -126,13 +130,15 @@ class Draft {
   ~Draft() { discard(); }
 
   void commit() {
-    if (draft_.empty()) return;
-    const std::filesystem::path parent = target_.has_parent_path() ? target_.parent_path() : ".";
+    if (!is_pending_) return;
+    const std::filesystem::path parent = folder();
+    give_name();
     if (std::rename(draft_.c_str(), target_.c_str()) != 0) give_up();
     draft_.clear();
+    is_pending_ = false;
     // Not every folder can be synchronised, and the file is whole either way.
-    const Descriptor folder(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (folder.get() >= 0) ::fsync(folder.get());
+    const Descriptor opened(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (opened.get() >= 0) ::fsync(opened.get());
   }
 
   /// Removes `path` if it is a draft whose writer has died.
@@ -145,9 +151,9 @@ class Draft {
  private:
   static constexpr std::string_view kExtension = ".tmp";
 
-  Draft(std::span<const std::string_view> pieces, std::filesystem::path path)
+  Draft(std::span<const std::string_view> pieces, std::filesystem::path path, Naming naming)
       : path_(std::move(path)), target_(path_) {
-    create();
+    create(naming);
     write(pieces);
   }
 
@@ -161,14 +167,47 @@ class Draft {
     return join(".", ::getpid(), "-", count++, kExtension);
   }
 
-  void create() {
+  static std::string link_to(const Descriptor& file) { return join("/proc/self/fd/", file.get()); }
+
+  static void lock(const Descriptor& file) {
+    while (::flock(file.get(), LOCK_EX) != 0 && errno == EINTR) {
+    }
+  }
+
+  std::filesystem::path folder() const { return target_.has_parent_path() ? target_.parent_path() : "."; }
+
+  bool create_unnamed() {
+#if defined(O_TMPFILE)
+    Descriptor file(::open(folder().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+    if (file.get() < 0 || ::access(link_to(file).c_str(), F_OK) != 0) return false;
+    lock(file);
+    file_ = std::move(file);
+#endif
+    return file_.get() >= 0;
+  }
+
+  /// A link cannot replace a file, as a rename can.
+  void give_name() {
+    while (draft_.empty()) {
+      std::string name = target_.string() + unique_suffix();
+      const std::string link = link_to(file_);
+      if (::linkat(AT_FDCWD, link.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+        draft_ = std::move(name);
+      } else if (errno != EEXIST) {
+        give_up();
+      }
+    }
+  }
+
+  void create(Naming naming) {
+    is_pending_ = true;
+    if (naming == Naming::AtCommit && create_unnamed()) return;
     while (draft_.empty()) {
       std::string name = target_.string() + unique_suffix();
       Descriptor file(::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
       if (file.get() < 0 && errno == EEXIST) continue;
       if (file.get() < 0) give_up();
-      while (::flock(file.get(), LOCK_EX) != 0 && errno == EINTR) {
-      }
+      lock(file);
       // Before the lock, another process may have taken it for abandoned.
       struct stat status {};
       if (::stat(name.c_str(), &status) != 0 && errno == ENOENT) continue;
@@ -187,7 +226,7 @@ class Draft {
         bytes.remove_prefix(static_cast<std::size_t>(written));
       }
     }
-    if (!draft_.empty() && ::fsync(file_.get()) != 0) give_up();
+    if (is_pending_ && ::fsync(file_.get()) != 0) give_up();
   }
 
   void discard() const {
@@ -195,14 +234,15 @@ class Draft {
   }
 
   [[noreturn]] void give_up() const {
-    const std::string cause = last_system_error();
+    const int cause = errno;
     discard();
-    fail_file(path_, "cannot be written: ", cause);
+    fail_file(path_, "cannot be written: ", std::generic_category().message(cause));
   }
 
   std::filesystem::path path_;
   std::filesystem::path target_;
-  std::string draft_;
+  std::string draft_;        ///< its name, once it has one
+  bool is_pending_ = false;  ///< false for a device or a pipe, and once committed
   Descriptor file_;
 };
 

@@ -60,8 +60,6 @@ class CachedModel {
   }
 
   void make_current(const std::string& commit) const {
-    // write_file names its draft after the process, which does not keep two threads apart.
-    const Descriptor lock = wait_for_lock("main", [] {});
     std::filesystem::create_directories(folder_ / "refs");
     write_file(folder_ / "refs" / "main", commit);
   }

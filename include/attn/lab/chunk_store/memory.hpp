@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <iterator>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -54,6 +54,29 @@ class ChunkMemory {
  public:
   using Chunk = std::shared_ptr<HeldLayers<T>>;
 
+ private:
+  struct Entry {
+    std::string key;
+    Chunk chunk;
+    std::int64_t bytes;
+  };
+
+  using Places = std::map<std::string_view, typename std::list<Entry>::iterator>;  // views of the entries
+
+ public:
+  /// One entry with all its memory, so that adding it cannot fail.
+  struct Prepared {
+    std::list<Entry> entry;
+    Places place;
+  };
+
+  static Prepared prepare(std::string key, Chunk chunk, std::int64_t bytes) {
+    Prepared prepared;
+    prepared.entry.push_back({std::move(key), std::move(chunk), bytes});
+    prepared.place.emplace(prepared.entry.front().key, prepared.entry.begin());
+    return prepared;
+  }
+
   explicit ChunkMemory(std::int64_t limit) : limit_(limit) {}
 
   std::int64_t bytes() const {
@@ -70,12 +93,13 @@ class ChunkMemory {
     return found->second->chunk;
   }
 
-  void put(const std::string& key, Chunk chunk, std::int64_t bytes) {
+  void put(Prepared prepared) {
     const std::lock_guard lock(mutex_);
-    drop(key);
+    const std::int64_t bytes = prepared.entry.front().bytes;
+    drop(prepared.entry.front().key);
     if (bytes > limit_) return;
     while (bytes > limit_ - bytes_) drop(by_age_.front().key);
-    add({key, std::move(chunk), bytes});
+    add(std::move(prepared));
   }
 
   /// Counts a chunk that is about to be read, if there is room. Chunks in use stay, as dropping them would
@@ -92,7 +116,7 @@ class ChunkMemory {
     }
     if (room < bytes) return false;
     for (const Entry* entry : unused) drop(entry->key);
-    add({key, std::move(chunk), bytes});
+    add(prepare(key, std::move(chunk), bytes));
     return true;
   }
 
@@ -116,19 +140,10 @@ class ChunkMemory {
   }
 
  private:
-  struct Entry {
-    std::string key;
-    Chunk chunk;
-    std::int64_t bytes;
-  };
-
-  void add(Entry entry) {
-    // Through a list of its own, so that nothing changes if memory runs out.
-    std::list<Entry> added;
-    added.push_back(std::move(entry));
-    places_.emplace(added.front().key, added.begin());
-    bytes_ += added.front().bytes;
-    by_age_.splice(by_age_.end(), added);
+  void add(Prepared prepared) {
+    bytes_ += prepared.entry.front().bytes;
+    places_.merge(prepared.place);
+    by_age_.splice(by_age_.end(), prepared.entry);
   }
 
   void drop(std::string_view key) {
@@ -144,7 +159,7 @@ class ChunkMemory {
   std::int64_t limit_;
   std::int64_t bytes_ = 0;
   std::list<Entry> by_age_;
-  std::unordered_map<std::string_view, typename std::list<Entry>::iterator> places_;  // views of `by_age_`
+  Places places_;
 };
 
 }  // namespace attn::lab::detail

@@ -116,11 +116,17 @@ class ResumeFile {
     }
   }
 
+  /// A line that finds no room is taken back.
   void write(std::string_view bytes) const {
+    const off_t start = ::lseek(file_.get(), 0, SEEK_END);
     while (!bytes.empty()) {
       const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
       if (written < 0 && errno == EINTR) continue;
-      if (written <= 0) fail_to_write();
+      if (written <= 0) {
+        const int cause = errno;
+        if (::ftruncate(file_.get(), start) != 0) errno = cause;
+        fail_to_write();
+      }
       bytes.remove_prefix(static_cast<std::size_t>(written));
     }
   }
