@@ -7,6 +7,8 @@ export PATH := $(CURDIR)/build/deps/bin:$(PATH)
 
 SELECTION := --label-exclude long
 RANKS ?= 2
+FUZZ_SECONDS ?= 600
+READERS ?= safetensors config tokenizer chunk
 REPORT ?= build/gpu-report.md
 LAB := eigen json pcre2 utf8proc curl xxhash cli11
 BENCH := eigen benchmark utf8proc
@@ -21,6 +23,7 @@ endef
 .PHONY: help demo lab test bench bench-full bench-avx2 bench-peers all test-long test-isa test-sanitize
 .PHONY: test-python bench-python test-million bench-mpi gpu-report gpu-headers lint-setup lint format
 .PHONY: package test-headers test-warnings
+.PHONY: test-threads fuzz
 .NOTPARALLEL:
 
 help:
@@ -42,6 +45,8 @@ help:
 	@echo 'make test-million   a million tokens against double, with their time and memory (long; 6 GB)'
 	@echo 'make test-isa       the kernel tests on each instruction set (long, unless CI=true)'
 	@echo 'make test-sanitize  the tests under ASan and UBSan (long)'
+	@echo 'make test-threads   what threads may share, under TSan'
+	@echo 'make fuzz           fuzz each of READERS for FUZZ_SECONDS (long: 40 minutes)'
 	@echo 'make gpu-report     test, sanitize and benchmark on a GPU; REPORT says where to write'
 	@echo 'make gpu-headers    gather what gpu-report needs, for a GPU machine without a network'
 	@echo 'make lint           check format, clang-tidy, ruff and mypy'
@@ -128,6 +133,14 @@ endif
 test-sanitize:
 	$(call build,sanitize,$(LAB) doctest rapidcheck)
 	ctest --preset sanitize --parallel $(JOBS) $(ARGS)
+
+test-threads:
+	$(call build,threads,$(LAB) doctest)
+	build/threads/bin/attn-thread-tests $(ARGS)
+
+fuzz:
+	$(call build,fuzz,$(LAB) doctest libfuzzer)
+	@scripts/fuzz.sh $(FUZZ_SECONDS) $(READERS)
 
 gpu-report:
 	@scripts/gpu-report.sh "$(REPORT)"

@@ -42,6 +42,10 @@ present() {
       ;;
     python) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     python-headers) [[ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]] ;;
+    libfuzzer)
+      echo 'extern "C" int LLVMFuzzerTestOneInput() { return 0; }' |
+        clang++ -fsanitize=fuzzer -x c++ - -o /dev/null 2>/dev/null
+      ;;
     git) have git ;;
     package-tools) have git && have pkg-config ;;
     deb-tools) ! have dpkg || { have dpkg-shlibdeps && have file; } ;;

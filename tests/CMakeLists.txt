@@ -44,6 +44,13 @@ if(ATTN_TEST_EACH_ISA)
   return()
 endif()
 
+option(ATTN_TEST_THREADS "Build the tests of threads under ThreadSanitizer, in place of the other tests" OFF)
+set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+add_subdirectory(faults)
+if(ATTN_TEST_THREADS)
+  return()
+endif()
+
 # The linker keeps the first copy of each inline function, so the optimised objects come first.
 attn_add_test_program(attn-kernel-tests SOURCES kernel_test.cpp
   LIBRARIES attn-conformance attn-matrix attn-matrix-on-cpu attn-test-main)
@@ -124,7 +131,7 @@ add_test(NAME mixed-flags COMMAND mixed-flags)
 find_path(ATTN_CUTLASS_INCLUDE_DIR cute/tensor.hpp)
 find_program(ATTN_CUOBJDUMP cuobjdump HINTS "${CUDAToolkit_BIN_DIR}")
 
-foreach(folder IN ITEMS emulator conformance cuda nvcc mpi million)
+foreach(folder IN ITEMS emulator conformance cuda nvcc mpi million fuzz)
   if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
     add_subdirectory(${folder})
   endif()

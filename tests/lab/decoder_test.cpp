@@ -7,3 +7,4 @@
 #include "decoder/layer_inputs.hpp"
 #include "decoder/policies.hpp"
 #include "decoder/schedule.hpp"
+#include "decoder/threads.hpp"

@@ -7,6 +7,10 @@
 #include <cstring>
 #include <new>
 
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#endif
+
 // Replaces operator new with one that counts. One file of a program includes this.
 // NOLINTBEGIN(misc-definitions-in-headers)
 
@@ -30,20 +34,29 @@ namespace counted_new {
 /// Each block's size is kept this far before it, which suits any alignment that is asked for.
 inline constexpr std::size_t kHeader = 256;
 
+/// AddressSanitizer must still see a read just before a block, as it does one just after.
+inline void guard_header([[maybe_unused]] void* block, [[maybe_unused]] bool is_guarded) {
+#if defined(__SANITIZE_ADDRESS__)
+  (is_guarded ? __asan_poison_memory_region : __asan_unpoison_memory_region)(block, kHeader);
+#endif
+}
+
 inline void* counted(std::size_t bytes) {
   if (allocations_before_failure >= 0 && allocations_before_failure-- == 0) throw std::bad_alloc();
-  auto* const block = static_cast<char*>(std::aligned_alloc(kHeader, (bytes / kHeader + 2) * kHeader));
-  if (block == nullptr) throw std::bad_alloc();
+  void* block = nullptr;
+  if (::posix_memalign(&block, kHeader, kHeader + bytes) != 0) throw std::bad_alloc();
   allocated_bytes += static_cast<std::int64_t>(bytes);
   const std::int64_t held = held_bytes += static_cast<std::int64_t>(bytes);
   for (std::int64_t most = most_held_bytes; most < held;) most_held_bytes.compare_exchange_weak(most, held);
   std::memcpy(block, &bytes, sizeof(bytes));
-  return block + kHeader;
+  guard_header(block, true);
+  return static_cast<char*>(block) + kHeader;
 }
 
 inline void release(void* memory) {
   if (memory == nullptr) return;
   char* const block = static_cast<char*>(memory) - kHeader;
+  guard_header(block, false);
   std::size_t bytes = 0;
   std::memcpy(&bytes, block, sizeof(bytes));
   held_bytes -= static_cast<std::int64_t>(bytes);
@@ -56,6 +69,13 @@ inline void release(void* memory) {
 [[gnu::noinline]] void* operator new(std::size_t bytes) { return counted_new::counted(bytes); }
 [[gnu::noinline]] void* operator new(std::size_t bytes, std::align_val_t /*alignment*/) {
   return counted_new::counted(bytes);
+}
+[[gnu::noinline]] void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  try {
+    return counted_new::counted(bytes);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { counted_new::release(memory); }
 [[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept {
