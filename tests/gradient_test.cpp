@@ -39,7 +39,7 @@ TEST_CASE("the gradients of one query and four keys, worked out by hand") {
 
 TEST_CASE("dropout leaves lse, the weights and the mass as they are, and draws by position") {
   const four_keys::FourKeys x;
-  const auto spec = attn::spec().dropout({.rate = 0.1, .stream = 1});
+  const auto spec = attn::spec().dropout({.rate = 0.1, .seed = 1});
   const auto result = attn::attend(kReference, spec, x.q, x.k, x.v, {.q_start = 0});
   CHECK(max_gap(result.out, {2.15350}) < 1e-5);  // the second key is dropped
   CHECK(max_gap(result.lse, {2.70649}) < 1e-5);
@@ -76,7 +76,7 @@ struct EveryPolicy {
         .score(score::Bias(bias))
         .score(score::Sinks(sinks))
         .mask(attn::mask::Window{4})
-        .dropout({.rate = 0.25, .stream = 9});
+        .dropout({.rate = 0.25, .seed = 9});
   }
 
   template <class S>

@@ -127,7 +127,7 @@ void for_each_method(const Use& use) {
   use(approx::Hierarchical{.keep = 2, .region = 16});
   use(sparse::Router(40).on(cpu, 2, 16));
   use(approx::Hard{});
-  use(approx::Hard{.sample_stream = 1});
+  use(approx::Hard{.sample_seed = 1});
 }
 
 TEST_CASE("a later token changes no bit of a causal query's choice, nor does the thread count") {
@@ -158,7 +158,7 @@ TEST_CASE("a draw among equal logits does not depend on how large they are") {
   const auto q = filled<double>({1, 1, 50, 1}, 1);
   const auto v = tensor<double>({1, 1, 4, 1}, {1, 2, 3, 4});
   const auto drawn = [&](double logit) {
-    return approx::attend(attn::Reference{}, approx::Hard{.sample_stream = 1}, kUnmasked.masked(), q,
+    return approx::attend(attn::Reference{}, approx::Hard{.sample_seed = 1}, kUnmasked.masked(), q,
                           filled<double>({1, 1, 4, 1}, logit), v);
   };
   CHECK(same_bits(drawn(1e20), drawn(0)));

@@ -201,7 +201,7 @@ void check_folds(const B& backend, const Inputs& in) {
   in.check(in.attend(backend, approx::TopK{.keep = 20, .coarse = {{.keep = 2, .region = 45}}}),
            [](const plain_sparse::Row& row) { return plain_sparse::coarse_top_k(row, 20, 2, 45); });
   in.check(in.attend(backend, approx::Hard{}), plain_sparse::argmax);
-  in.check(in.attend(backend, approx::Hard{.sample_stream = 5}),
+  in.check(in.attend(backend, approx::Hard{.sample_seed = 5}),
            [](const plain_sparse::Row& row) { return plain_sparse::sample(row, 5); });
 }
 

@@ -88,7 +88,7 @@ def spec(
     sinks: object,
     scale: float | None,
     rate: float,
-    stream: int,
+    seed: int,
     /,
 ) -> _Handle: ...
 def settings(

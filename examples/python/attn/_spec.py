@@ -30,7 +30,7 @@ class Spec:
     _sinks: Sinks | None = None
     _scale: float | None = None
     _rate: float = 0.0
-    _stream: int | None = None
+    _seed: int | None = None
 
     def position(self, encoder: Rotation | Alibi | T5Bias, *others: Rotation | Alibi | T5Bias) -> "Spec":
         """Adds position encoders: at most one rotation and one `T5Bias`, and any `Alibi`."""
@@ -70,21 +70,21 @@ class Spec:
         check_kind("Spec.scale: factor", factor, Real, "a number")
         return replace(self, _scale=float(factor))
 
-    def dropout(self, rate: float, stream: int | None = None) -> "Spec":
-        """Drops this share of the weights, the same ones whenever `stream` is the same.
+    def dropout(self, rate: float, seed: int | None = None) -> "Spec":
+        """Drops this share of the weights, the same ones whenever `seed` is the same.
 
-        Without a stream, `attn.torch` draws one from torch's generator at each call, and other calls take 0.
+        Without a seed, `attn.torch` draws one from torch's generator at each call, and other calls take 0.
         """
         check_kind("Spec.dropout: rate", rate, Real, "a number")
         if not 0 <= rate <= 1:
             raise ValueError(f"Spec.dropout: rate is {rate}; expected 0 to 1")
-        if stream is not None:
-            check_kind("Spec.dropout: stream", stream, Integral, "an integer")
-            stream = int(stream) % 2**64
-        return replace(self, _rate=float(rate), _stream=stream)
+        if seed is not None:
+            check_kind("Spec.dropout: seed", seed, Integral, "an integer")
+            seed = int(seed) % 2**64
+        return replace(self, _rate=float(rate), _seed=seed)
 
     def without_dropout(self) -> "Spec":
-        return replace(self, _rate=0.0, _stream=None)
+        return replace(self, _rate=0.0, _seed=None)
 
     def _learned(self) -> tuple[Any, Any, Any]:
         """The bias, T5's table and the sinks, or None for each that is missing."""
@@ -106,7 +106,7 @@ class Spec:
             _handle_of(self._sinks),
             self._scale,
             self._rate,
-            self._stream or 0,
+            self._seed or 0,
         )
 
 

@@ -41,14 +41,14 @@ Handle make_t5(const Array& table, bool bidirectional, std::int64_t max_distance
 Handle make_spec(const MaybeHandle& rotation, const MaybeHandle& mask, const std::vector<Handle>& before_bias,
                  const MaybeHandle& bias, const std::vector<Handle>& after_bias,
                  const std::vector<Handle>& alibis, const MaybeHandle& t5, const MaybeArray& sinks,
-                 std::optional<double> scale, double rate, std::uint64_t stream) {
+                 std::optional<double> scale, double rate, std::uint64_t seed) {
   AnySpec made({in_or_empty<AnyRotation>(rotation),
                 mask ? from_handle<AnyMask>(*mask) : AnyMask::of(attn::detail::NoMask{}),
                 {{steps_in(before_bias), in_or_empty<MaybeBias>(bias)}, steps_in(after_bias)},
                 {steps_in(alibis), in_or_empty<MaybeT5>(t5)}});
   if (sinks) made = made.score(score::Sinks(view_of<const double>(sinks)));
   if (scale) made = made.scale(*scale);
-  return to_handle(made.dropout({.rate = rate, .stream = stream}));
+  return to_handle(made.dropout({.rate = rate, .seed = seed}));
 }
 
 Handle make_settings(int threads, bool batch_invariant, std::optional<std::int64_t> q_start,

@@ -20,7 +20,7 @@ def test_gradcheck_through_every_slot():
     def attend(q, k, v, bias, sinks):
         spec = attn.spec().position(position.Rope(4), position.Alibi(4)).mask(mask.Window(4))
         spec = spec.score(score.SoftCap(2)).score(score.Bias(bias)).score(score.Sinks(sinks))
-        return tuple(attn.torch.attend(spec.dropout(0.2, stream=5), q, k, v))
+        return tuple(attn.torch.attend(spec.dropout(0.2, seed=5), q, k, v))
 
     assert torch.autograd.gradcheck(attend, leaves((2, 4, 3, 6), (2, 2, 5, 6), (2, 2, 5, 3), (4, 1, 5), (4,)))
 

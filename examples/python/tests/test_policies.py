@@ -120,7 +120,7 @@ def test_dropout_drops_the_known_key():
     q = np.float32([1, 2]).reshape(1, 1, 1, 2)
     k = np.float32([1, 0, 0, 1, 1, 1, -1, 0]).reshape(1, 1, 4, 2)
     v = np.float32([1, 2, 3, 4]).reshape(1, 1, 4, 1)
-    out, lse = attn.attend(attn.spec().dropout(0.1, stream=1), q, k, v, q_start=0)
+    out, lse = attn.attend(attn.spec().dropout(0.1, seed=1), q, k, v, q_start=0)
     assert (out.item(), lse.item()) == pytest.approx((2.15350, 2.70649), abs=1e-5)
 
 

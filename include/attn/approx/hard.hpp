@@ -34,7 +34,7 @@ struct ChooseKey {
   SinkLogits sinks;
   ChoicePass pass;
   View<KeyChoice<R>, typename Source::Space> weighed;  ///< [batch, heads, queries], from one pass to the next
-  std::uint64_t stream;
+  std::uint64_t seed;
   View<T, typename Source::Space> out;
 
   static std::int64_t state_bytes() { return sizeof(KeyChoice<R>); }
@@ -84,7 +84,7 @@ struct ChooseKey {
     const double sink = sinks.logits == nullptr ? -kInfinity<double> : sinks.logits[query.head];
     if (pass == ChoicePass::Weigh) {
       const double total = choice.weight + std::exp(sink - choice.peak);
-      const double draw = uniform(stream, query.batch, query.head, query.q_pos);
+      const double draw = uniform(seed, query.batch, query.head, query.q_pos);
       *weighed.at(query.batch, query.head, query.q_index) = {choice.peak, -1, draw * total,
                                                              choice.is_spoiled || std::isnan(choice.weight)};
       return;
@@ -109,9 +109,9 @@ namespace approx {
 /// counts as a last key whose value is 0.
 struct Hard {
   /// For training: draws the key by its weight instead. It is the first at which the weights' running sum
-  /// exceeds a number in [0, 1) that depends on this stream, the sequence, the head and the query's position
+  /// exceeds a number in [0, 1) that depends on this seed, the sequence, the head and the query's position
   /// alone.
-  std::optional<std::uint64_t> sample_stream = {};
+  std::optional<std::uint64_t> sample_seed = {};
 
   /// For the library's own use.
   template <class B, class S, class C, class T, class Space>
@@ -120,9 +120,9 @@ struct Hard {
     const auto fold = [&](detail::ChoicePass pass) {
       detail::fold_logits(backend, call,
                           detail::ChooseKey<typename C::Source>{call.source, call.sinks, pass, weighed,
-                                                                sample_stream.value_or(0), out});
+                                                                sample_seed.value_or(0), out});
     };
-    if (!sample_stream) return fold(detail::ChoicePass::Largest);
+    if (!sample_seed) return fold(detail::ChoicePass::Largest);
     weighed = detail::unfilled<detail::KeyChoice<Real<T>>>(backend, detail::lse_shape(call.q.shape()));
     fold(detail::ChoicePass::Weigh);
     fold(detail::ChoicePass::Draw);

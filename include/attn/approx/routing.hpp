@@ -35,7 +35,7 @@ struct RouterScorer {
   std::int64_t first_region;
   std::int64_t regions;
   bool is_noisy;
-  std::uint64_t stream;
+  std::uint64_t seed;
 
   ATTN_HD void score(Site query, std::int64_t row, std::int32_t first, R* scores) const {
     const std::int64_t end = first_region + smaller(regions, std::int64_t{first} + kScoreRun);
@@ -50,7 +50,7 @@ struct RouterScorer {
 
   ATTN_HD R gumbel(Site query, std::int64_t region) const {
     // The middle of the draw's step, so that neither logarithm meets 0.
-    const double draw = uniform(stream, query.batch, query.head, query.q_pos, region) + 0x1p-25;
+    const double draw = uniform(seed, query.batch, query.head, query.q_pos, region) + 0x1p-25;
     return static_cast<R>(-std::log(-std::log(draw)));
   }
 };
@@ -73,8 +73,8 @@ struct Routing {
   std::int64_t keep = 4;
   std::int64_t region = 256;
 
-  /// For training: adds Gumbel noise from this stream to the logits.
-  std::optional<std::uint64_t> noise_stream = {};
+  /// For training: adds Gumbel noise from this seed to the logits.
+  std::optional<std::uint64_t> noise_seed = {};
 
   /// For the library's own use.
   template <class B, class S, class C>
@@ -98,8 +98,8 @@ struct Routing {
     Tensor<R, Space> routed;
     const auto scorer_for = [&](const detail::Slab& slab) {
       routed = route(backend, call.q, slab);
-      return detail::RouterScorer<R, Space>{routed, regions.first(), regions.count(),
-                                            noise_stream.has_value(), noise_stream.value_or(0)};
+      return detail::RouterScorer<R, Space>{routed, regions.first(), regions.count(), noise_seed.has_value(),
+                                            noise_seed.value_or(0)};
     };
     detail::attend_in_regions(backend, regions, keep, detail::RegionWeights::ByScore, scorer_for, out);
   }

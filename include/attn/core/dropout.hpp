@@ -13,15 +13,15 @@ namespace attn {
 
 /// Zeroes weights at random after the softmax, and raises the others to keep the mean. `lse` is unchanged.
 ///
-/// Formula: a weight is kept, times 1 / (1 - rate), where uniform(stream, batch, head, q_pos, k_pos) >= rate.
+/// Formula: a weight is kept, times 1 / (1 - rate), where uniform(seed, batch, head, q_pos, k_pos) >= rate.
 ///
 /// Paper: Srivastava et al., "Dropout", JMLR 15, 2014.
 ///
-/// Pitfall: the pattern depends on those five numbers alone, so give each layer and each step a `stream` of
+/// Pitfall: the pattern depends on those five numbers alone, so give each layer and each step a `seed` of
 /// its own. Tokens that share a position share their draws.
 struct Dropout {
   double rate = 0;
-  std::uint64_t stream = 0;
+  std::uint64_t seed = 0;
 };
 
 /// What a spec's last step, `.dropout()`, gives. It is a type of its own, so that an operation that would
@@ -47,12 +47,12 @@ namespace detail {
 
 /// `Dropout` as kernels hold it.
 struct Draws {
-  std::uint64_t stream = 0;
+  std::uint64_t seed = 0;
   std::int32_t least_kept = 0;  ///< of `uniform`'s 2^24 values
   double gain = 1;              ///< on the weights that are kept
 
   static Draws of(const Dropout& dropout) {
-    return {dropout.stream, static_cast<std::int32_t>(std::ceil(dropout.rate * 0x1p24)),
+    return {dropout.seed, static_cast<std::int32_t>(std::ceil(dropout.rate * 0x1p24)),
             dropout.rate < 1 ? 1 / (1 - dropout.rate) : 0};
   }
 
@@ -60,7 +60,7 @@ struct Draws {
 
   /// The generator's state once it has taken all but the key's position.
   ATTN_HD ATTN_DETAIL_INLINE std::uint64_t row(Site query) const {
-    return hash(stream, query.batch, query.head, query.q_pos);
+    return hash(seed, query.batch, query.head, query.q_pos);
   }
 
   ATTN_HD ATTN_DETAIL_INLINE bool keeps(std::uint64_t row_state, std::int32_t k_pos) const {

@@ -83,7 +83,7 @@ struct Case {
           .score(attn::score::Sinks(sinks))
           .position(attn::position::Rope{{.dim = q.extent(3) / 4 * 2, .interleaved = interleaved}},
                     attn::position::T5Bias{t5_table, {.max_distance = max_distance}})
-          .dropout({.rate = rate, .stream = 7});
+          .dropout({.rate = rate, .seed = 7});
     } else {
       return attn::spec().mask(mask);
     }

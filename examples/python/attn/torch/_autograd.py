@@ -40,7 +40,7 @@ def attend(
     for name, x in (("q", q), ("k", k), ("v", v)):
         check_kind(f"attend: {name}", x, torch.Tensor, "a torch tensor")
     q, k, v = autocast(q), autocast(k), autocast(v)
-    if spec._rate > 0 and spec._stream is None:
+    if spec._rate > 0 and spec._seed is None:
         spec = spec.dropout(spec._rate, int(torch.randint(2**63 - 1, (), device="cpu")))
     tables = [table if isinstance(table, torch.Tensor) else None for table in spec._learned()]
     return Result(*_Attend.apply(spec, Settings("attend", q, options), q, k, v, *tables))
