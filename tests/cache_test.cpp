@@ -186,7 +186,7 @@ TEST_CASE("a ring that is converted still knows which tokens it dropped") {
 }
 
 TEST_CASE("a cache that was moved from is empty, and keeps its storage and needs") {
-  const attn::Needs needs{.state = true, .within_cache = true};
+  const attn::Needs needs{.state = true, .renumber = true};
   auto ring = attn::make_cache<float>(Ring{.window = 2}, needs);
   append_positions(ring, 1);
   const auto taken = std::move(ring);
@@ -205,7 +205,7 @@ TEST_CASE("a new cache has nothing to keep, and narrows only to needs that make 
 TEST_CASE("a cache that stops renumbering rotates its keys once, to what a plain cache stores") {
   const auto rows = noise({1, 2, 10, 8}, 4);
   attn::DenseCache<float> plain;
-  attn::DenseCache<float> renumbering({.within_cache = true});
+  attn::DenseCache<float> renumbering({.renumber = true});
   for (auto* cache : {&plain, &renumbering}) {
     cache->append(kExact, causal(), rows, rows);
     cache->keep(kExact, uneven());

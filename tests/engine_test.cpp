@@ -17,7 +17,7 @@ namespace engine_test {
 
 TEST_CASE_TEMPLATE("within a ragged cache, each head's queries follow its own last key", B, attn::Reference,
                    attn::Cpu) {
-  engine::check_ragged_within_cache(B{});
+  engine::check_ragged_renumbering(B{});
 }
 
 TEST_CASE_TEMPLATE("packed queries on an engine's pages match plain tensors, in every layout", B,

@@ -192,7 +192,7 @@ TEST_CASE("after eviction each variant attends as if a mask hid the evicted toke
   for_each_variant([](const auto& heads) {
     const auto layer = random_layer<double>(kExact, heads, causal(yarn()));
     const auto x = tokens(25);
-    auto cache = layer.cache(Dense{}, sel::StreamingLlm{.sinks = 2, .within_cache = false}, sel::Count{8});
+    auto cache = layer.cache(Dense{}, sel::StreamingLlm{.sinks = 2, .renumber = false}, sel::Count{8});
     layer(x.view().slice(1, 0, 20), cache);
     const auto masked = layer.with_spec(layer.spec().mask(Survivors{}))(x);
     CHECK(max_gap(layer(x.view().slice(1, 20, 5), cache), masked.view().slice(1, 20, 5)) < kDoubleRounding);

@@ -138,16 +138,16 @@ TEST_CASE("StreamingLLM and a ring with sinks drop before they attend, and count
     CHECK(elements(cache.positions()) == std::vector<std::int32_t>{0, 3, 4});
     return y(0, 0, 0);
   };
-  for (const bool within_cache : {true, false}) {
-    CAPTURE(within_cache);
-    const auto wanted = doctest::Approx(within_cache ? 3.145166 : 3.233673);
-    const sel::StreamingLlm scorer{1, within_cache};
+  for (const bool renumber : {true, false}) {
+    CAPTURE(renumber);
+    const auto wanted = doctest::Approx(renumber ? 3.145166 : 3.233673);
+    const sel::StreamingLlm scorer{1, renumber};
     CHECK(last_output(layer.cache(Dense{}, scorer, sel::Count{3}, {.when = sel::When::Always})) == wanted);
     CHECK(last_output(layer.cache(attn::cache::Ring{.window = 2, .sinks = 1}, scorer.needs())) == wanted);
   }
 
   // After token 3 the ring's slots hold 0, 3 and 2. The weights on ranks 0 to 2 are as above.
-  auto ring = layer.cache(attn::cache::Ring{.window = 2, .sinks = 1}, {.within_cache = true});
+  auto ring = layer.cache(attn::cache::Ring{.window = 2, .sinks = 1}, {.renumber = true});
   for (const double token : {0, 1, 2}) layer(tensor({1, 1, 2}, {1, token}), ring);
   const double middle = std::exp(std::cos(1.0));
   const double sum = std::exp(std::cos(2.0)) + middle + std::exp(1.0);

@@ -66,7 +66,7 @@ TEST_CASE("a batch counts positions within each member, if they ask for that") {
   const Pool pool(kExact, {.pages = 16, .dim = 8});
   auto streaming =
       layer.cache(pool, sel::StreamingLlm{.sinks = 2}, sel::Count{7}, {.when = sel::When::Always});
-  auto growing = layer.cache(pool, attn::Needs{.within_cache = true});
+  auto growing = layer.cache(pool, attn::Needs{.renumber = true});
   layer(noise({1, 12, kWidth}, 1), streaming);
   layer(noise({1, 19, kWidth}, 2), growing);
   auto streaming_alone = attn::fork(streaming);

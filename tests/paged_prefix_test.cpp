@@ -117,7 +117,7 @@ TEST_CASE("a rotation that follows the length shares no prefix, and no batch wit
       attn::spec().position(attn::position::Rope{{.dim = 8}, DynamicNtk{.factor = 2, .trained_length = 4}});
   const Pool pool(kExact, {.pages = 4, .dim = 8});
   const auto rows = noise({1, 1, 9, 8}, 1);
-  Cache a = attn::make_cache<float>(pool, {.within_cache = true});
+  Cache a = attn::make_cache<float>(pool, {.renumber = true});
   a.append(kExact, spec, rows, rows);
   check_error_line<ArgumentError>([&] { attn::fork(a, 4); }, {"follows the text's length"});
   Cache b = a;

@@ -188,7 +188,7 @@ TEST_CASE("Quest names settings and caches that it cannot use") {
     return sel::QuestPages<float>(attn::Cpu{}, layer.cache(Dense{}, needs), kQuest, kBudget);
   };
   check_error_line<ArgumentError>([&] { return pages_for({.mass = true}); }, {"mass", "narrow()"});
-  check_error_line<ArgumentError>([&] { return pages_for({.within_cache = true}); }, {"within_cache"});
+  check_error_line<ArgumentError>([&] { return pages_for({.renumber = true}); }, {"renumber"});
   check_error_line<ArgumentError>(
       [&] { return sel::QuestPages<float>(attn::Cpu{}, layer.cache(), kQuest, sel::Share{0.5}); },
       {"share", "empty"});

@@ -84,7 +84,7 @@ void check_two_patterns(const B& backend) {
   };
   const auto k = attn::to(backend, noise({1, 2, 150, 8}, 2));
   const auto q = attn::to(backend, noise({1, 4, 70, 8}, 1));
-  auto cache = attn::make_cache<float, typename B::Space>(attn::cache::Dense{}, {.within_cache = true});
+  auto cache = attn::make_cache<float, typename B::Space>(attn::cache::Dense{}, {.renumber = true});
   cache.move_to(backend, attn::spec(), 1000);
   cache.append(backend, attn::spec(), k, k);
   const auto matrix = [&](MaskKind kind) {

@@ -16,7 +16,7 @@
 namespace engine_on_device {
 
 TEST_CASE("within a ragged cache on a device, each head's queries follow its own last key") {
-  engine::check_ragged_within_cache(test_backend());
+  engine::check_ragged_renumbering(test_backend());
 }
 
 TEST_CASE("packed queries on an engine's device pages match the reference, in every layout") {

@@ -72,7 +72,7 @@ TEST_CASE("on a device, every scorer and budget keeps Cpu's tokens, of ragged he
   check_history(sel::H2O{}, ragged, sel::Share{0.5});
   check_history(sel::SnapKv{.window = 4}, ragged, sel::AdaKv{pyramid});
   check_history(sel::L2Norm{}, ragged, pyramid);
-  check_history(sel::StreamingLlm{.within_cache = false}, pyramid, sel::Count{9});
+  check_history(sel::StreamingLlm{.renumber = false}, pyramid, sel::Count{9});
   check_history(sel::Vatp{.sinks = 2}, ragged, sel::Count{12});
   check_history(sel::Vatp{.sinks = 2, .recent = 1, .history = 20}, pyramid, ragged);
   check_history(sel::Tova{}, sel::Count{20}, ragged);

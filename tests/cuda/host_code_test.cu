@@ -37,7 +37,7 @@ TEST_CASE("a layer evicts on its schedule, and a ring drops and rolls back" * do
   const auto token = x.view().slice(1, 0, 1);
   auto streaming = layer.cache(attn::cache::Dense{}, attn::select::StreamingLlm{.sinks = 1},
                                attn::select::Count{3}, {.when = attn::select::When::Always});
-  auto ring = layer.cache(attn::cache::Ring{.window = 2, .sinks = 1}, {.within_cache = true});
+  auto ring = layer.cache(attn::cache::Ring{.window = 2, .sinks = 1}, {.renumber = true});
   layer(x, streaming);
   layer(x, ring);
   const auto before = ring.copy_keys(layer.backend());

@@ -66,7 +66,7 @@ TEST_CASE_TEMPLATE("within the cache, encoders see ranks while masks still see t
   const auto encoders = attn::spec().position(attn::position::Rope{{.dim = 4}}, attn::position::Alibi{1});
   const auto spec = encoders.mask([](attn::Site s) { return s.k_pos != 17; });
   const auto k = noise({1, 1, 20, 4}, 1);
-  DenseCache<float> cache({.within_cache = true});
+  DenseCache<float> cache({.renumber = true});
   cache.append(B{}, spec, k, k);
   sel::evict(B{}, spec, cache, sel::StreamingLlm{.sinks = 2}, sel::Count{6});
   const auto q = noise({1, 1, 1, 4}, 2);

@@ -14,7 +14,7 @@ TEST_CASE("a scorer reads keys and queries rotated or not, however the cache sto
   for (const bool flag : {false, true}) {
     const attn::position::Rope rope{{.dim = 4, .interleaved = flag}};
     const auto spec = causal().position(rope);
-    DenseCache<float> cache({.queries = 2, .within_cache = flag});
+    DenseCache<float> cache({.queries = 2, .renumber = flag});
     step(cpu, spec, cache, q, k, k);
     const auto read = [&](const auto& reader) {
       struct Scorer : std::decay_t<decltype(reader)> {

@@ -85,7 +85,7 @@ TEST_CASE_TEMPLATE("distant mass is the sum of the weights that far below the di
       }
     }
     const DistantMass scorer{distance / double{kTokens}};
-    DenseCache<float> cache(scorer.needs() | attn::Needs{.within_cache = distance == 21});
+    DenseCache<float> cache(scorer.needs() | attn::Needs{.renumber = distance == 21});
     text.read(B{}, spec, cache, 40);
     text.read(B{}, spec, cache, kTokens - 40);
     CHECK(max_gap(sel::score(B{}, spec, cache, scorer), expected) < 5e-6);

@@ -117,7 +117,7 @@ auto competes_by(const Scorer& scorer, double safeguard = 0.2) {
 TEST_CASE("scorers keep the tokens that kvpress does") {
   check_press("snapkv", evicts_by(kSnapKv));
   check_press("knorm", evicts_by(kKnorm));
-  check_press("streaming_llm", evicts_by(sel::StreamingLlm{.within_cache = false}));
+  check_press("streaming_llm", evicts_by(sel::StreamingLlm{.renumber = false}));
   check_press("tova", evicts_by(sel::Tova{}));
   check_press("keydiff", evicts_by(sel::KeyDiff{}));
   check_press("expected_attention", evicts_by(sel::ExpectedAttention{}));

@@ -149,7 +149,7 @@ TEST_CASE("caches that are no shards of one text are refused") {
     check_error_line<ArgumentError>([&] { return decode(4); }, {"hold 8 tokens of a text of 4"});
     check_error_line<ArgumentError>([&] { return decode(4 + group.rank()); },
                                     {"seen() is 4 on rank 0 and 5 on rank 1"});
-    check_error_line<ArgumentError>([&] { return decode(4, {.within_cache = true}); },
+    check_error_line<ArgumentError>([&] { return decode(4, {.renumber = true}); },
                                     {"rank 0: ", "within itself"});
   });
 }

@@ -37,7 +37,7 @@ inline auto spec(std::int32_t first = 0) {
 /// Each head keeps its first token and its latest few. Counted within the cache, those are plain tensors with
 /// `key_counts`.
 template <class B>
-void check_ragged_within_cache(const B& backend) {
+void check_ragged_renumbering(const B& backend) {
   constexpr std::int32_t kSeen = 40;
   const auto counts = tensor<std::int32_t>({2, kKvHeads}, {9, 40, 23, 6});
   const auto k = noise({2, kKvHeads, kSeen, kDim}, 1);
@@ -53,7 +53,7 @@ void check_ragged_within_cache(const B& backend) {
       std::copy_n(v.data() + (head * kSeen + from) * kDim, kDim, kept_v.data() + (head * kSeen + i) * kDim);
     }
   }
-  attn::DenseCache<float, typename B::Space> cache({.within_cache = true});
+  attn::DenseCache<float, typename B::Space> cache({.renumber = true});
   cache.append(backend, spec(), attn::to(backend, k), attn::to(backend, v));
   cache.keep(backend, attn::Selection<typename B::Space>{attn::to(backend, indices), counts});
 

@@ -89,7 +89,7 @@ struct Pair {
   Pair(const Trial& settings, const Storage& storage)
       : trial(settings),
         cache(attn::make_cache<T>(Quantised<Storage>{trial.bits, trial.group, trial.recent, storage},
-                                  {.within_cache = trial.is_unrotated})) {}
+                                  {.renumber = trial.is_unrotated})) {}
 
   void append(std::int64_t tokens, std::uint32_t seed) {
     const auto k = noise<T>({batch, 2, tokens, trial.dim}, seed);

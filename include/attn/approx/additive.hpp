@@ -92,9 +92,7 @@ struct Additive {
 
     using Score = detail::Chain<detail::AdditiveScore<R, Space>, decltype(call.modifiers.score)>;
     const detail::Modifiers<Score, decltype(call.modifiers.bias)> modifiers{
-        {{queries, keys, score.data()}, call.modifiers.score},
-        call.modifiers.bias,
-        call.modifiers.within_cache};
+        {{queries, keys, score.data()}, call.modifiers.score}, call.modifiers.bias, call.modifiers.renumber};
     backend.attend(call.with(call.mask, modifiers), out, View<R, Space>{}, {});
   }
 };

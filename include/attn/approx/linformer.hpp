@@ -108,7 +108,7 @@ struct Linformer {
     detail::Call<Source, detail::NoRotation, detail::NoMask, decltype(call.modifiers)> plain{
         call, Source{keys.view(), values.view()}, {}, {}, call.modifiers};
     plain.problem.keys = e.extent(0);
-    plain.rotate_keys = plain.modifiers.within_cache = false;
+    plain.rotate_keys = plain.modifiers.renumber = false;
     Tensor<T, Space> rotated;
     if (call.rotation.pairing().dim > 0) {
       rotated = detail::unfilled<T>(backend, call.q.shape());

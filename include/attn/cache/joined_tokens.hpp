@@ -72,15 +72,15 @@ void check_joinable(const Cache& member, const Cache& first) {
   };
   check_shape("Batch", "a member's [kv_heads, dim, value dim, stored value dim]", layout(member),
               layout(first));
-  const bool renumbers = member.needs().within_cache;
+  const bool renumbers = member.needs().renumber;
   if (renumbers && member.facts().follows_length && member.size() != first.size()) {
     fail<ArgumentError>("Batch: the rotation follows the length within the cache, and members hold ",
                         first.size(), " and ", member.size(),
                         " tokens; expected as many, or Rope::at_length");
   }
-  if (renumbers != first.needs().within_cache || !member.facts().is_rotated_like(first.facts())) {
+  if (renumbers != first.needs().renumber || !member.facts().is_rotated_like(first.facts())) {
     fail<ArgumentError>(
-        "Batch: two members encode positions differently; expected one rotation, and within_cache in all "
+        "Batch: two members encode positions differently; expected one rotation, and renumber in all "
         "or "
         "none");
   }

@@ -75,7 +75,7 @@ class KvCache {
 
   const Needs& needs() const { return now_.records.needs(); }
 
-  /// [batch, kv_heads, size, dim], as stored: rotated, unless the cache was made with `within_cache` or the
+  /// [batch, kv_heads, size, dim], as stored: rotated, unless the cache was made with `renumber` or the
   /// rotation follows the length. Only a dense cache that is not ragged has these views.
   View<const T, Space> keys() const { return even_rows("keys").keys; }
   View<const T, Space> values() const { return even_rows("values").values; }
@@ -188,7 +188,7 @@ class KvCache {
     now_.records.narrow(remaining);
   }
 
-  /// The same, and if that ends `within_cache`, rotates the stored keys once so that no later call need.
+  /// The same, and if that ends `renumber`, rotates the stored keys once so that no later call need.
   template <Backend B, class S>
   void narrow(const B& backend, const S& spec, const Needs& remaining) {
     const auto& rotation = spec.parts().rotation;

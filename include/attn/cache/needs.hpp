@@ -27,7 +27,7 @@ struct Needs {
 
   /// Position encoders see each token's rank in the cache in place of its place in the text. Keys are then
   /// stored unrotated. Masks and score modifiers still see text positions.
-  bool within_cache = false;
+  bool renumber = false;
 
   /// `token.key()` and `token.value()`. Without them, eviction neither decodes nor rotates a key to score it.
   bool keys_and_values = true;
@@ -58,7 +58,7 @@ struct Needs {
             std::max(a.queries, b.queries),
             a.recent_mass || b.recent_mass,
             a.state || b.state,
-            a.within_cache || b.within_cache,
+            a.renumber || b.renumber,
             a.keys_and_values || b.keys_and_values,
             a.unrotated_keys || b.unrotated_keys,
             moments.query_moments,

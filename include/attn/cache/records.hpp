@@ -114,7 +114,7 @@ class Records {
     if (wanted.head_state > needs().head_state) missing = "that much head_state";
     if (wanted.query_moments && (!needs().query_moments || wanted.skipped_queries != needs().skipped_queries))
       missing = "query_moments that skip that many queries";
-    if (wanted.within_cache && !needs().within_cache) missing = "within_cache";
+    if (wanted.renumber && !needs().renumber) missing = "renumber";
     if (missing != nullptr) {
       fail<ArgumentError>(
           operation, ": the cache was made without ", missing,

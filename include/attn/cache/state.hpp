@@ -67,7 +67,7 @@ struct CacheState : CacheFacts {
             .counts = counts().view(),
             .positions = {timeline.positions()},
             .ends = {.added = static_cast<std::int32_t>(timeline.end())},
-            .encoding = {is_rotated ? rotation : 0, records.needs().within_cache, probed}};
+            .encoding = {is_rotated ? rotation : 0, records.needs().renumber, probed}};
   }
 
   auto source() const {
@@ -191,13 +191,13 @@ struct CacheState : CacheFacts {
  private:
   template <class R>
   bool stores_rotated(const R& encoder) const {
-    return !records.needs().within_cache && !detail::follows_length(encoder);
+    return !records.needs().renumber && !detail::follows_length(encoder);
   }
 
   /// Takes the rotation's fingerprint at the last position that it sees.
   template <class R>
   void note_rotation(const R& encoder) {
-    const std::int64_t end = records.needs().within_cache ? counts().most() : timeline.end();
+    const std::int64_t end = records.needs().renumber ? counts().most() : timeline.end();
     remember(encoder, static_cast<std::int32_t>(end - 1));
   }
 

@@ -25,11 +25,11 @@ struct Modifiers {
 
   S score;
   B bias;
-  bool within_cache;  ///< see KeyEncoding
+  bool renumber;  ///< see KeyEncoding
 
   /// The position that encoders see for a token with this index among the keys.
   ATTN_HD std::int32_t encoded(std::int32_t position, std::int32_t index) const {
-    const std::int32_t pick = -static_cast<std::int32_t>(within_cache);  // a branch would stop vectorisation
+    const std::int32_t pick = -static_cast<std::int32_t>(renumber);  // a branch would stop vectorisation
     return (index & pick) | (position & ~pick);
   }
 
@@ -90,9 +90,9 @@ struct Call : CallFacts<typename KeySource::Value, typename KeySource::Space> {
     return {*this, source, rotation, other_mask, other_modifiers};
   }
 
-  /// The first query's index among a head's keys. It matters only `within_cache`.
+  /// The first query's index among a head's keys. It matters only with `renumber`.
   ATTN_HD std::int32_t first_query(Head keys) const {
-    return modifiers.within_cache ? this->first_among(source.count(keys)) : 0;
+    return modifiers.renumber ? this->first_among(source.count(keys)) : 0;
   }
 
   /// `head` is a query head of `keys`' group.

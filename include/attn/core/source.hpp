@@ -62,7 +62,7 @@ struct Positions {
 /// How a cache's keys are encoded. Other sources hold unrotated keys at their text positions.
 struct KeyEncoding {
   std::uint64_t rotation = 0;  ///< the fingerprint of the rotation that they went through; 0 for none
-  bool within_cache = false;   ///< position encoders see indices in place of text positions
+  bool renumber = false;       ///< position encoders see indices in place of text positions
   std::int32_t probed = 0;     ///< the last position that the fingerprint asked about
 };
 

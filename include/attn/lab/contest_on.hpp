@@ -46,7 +46,7 @@ class ContestOn final : public Contest {
     check_budget(own.name(), own, count, attn::detail::kPositionLimit);
     const Selector<B> selector = own.selector(options.seed);
     Needs needs = selector.scorer.needs();
-    needs.within_cache = needs.within_cache || (options.renumber && !selector.quest);
+    needs.renumber = needs.renumber || (options.renumber && !selector.quest);
     const auto in = [&](const auto& storage) {
       return empty_cache<B>(config().layers, storage, needs, selector, own.budget(count, config()),
                             {select::When::Always, options.chunk});

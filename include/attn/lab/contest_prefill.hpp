@@ -42,7 +42,7 @@ class PrefilledOn final : public Prefilled {
     ids_.insert(ids_.end(), ids.begin(), ids.end());
     for (LayerCache<B>& layer : cache_) layer.shrink_to_fit(model().backend());
     Needs needs = cache_.front().needs();
-    if (!std::exchange(needs.within_cache, false)) return;
+    if (!std::exchange(needs.renumber, false)) return;
     unrotated_ = cache_;
     model().narrow(cache_, needs);
   }
@@ -94,7 +94,7 @@ class PrefilledOn final : public Prefilled {
   }
 
   AnyCache<B>& stored(const attn::detail::AnyScorer<B>& scorer, std::int32_t layer) const {
-    return (scorer.needs().within_cache ? unrotated_ : cache_)[static_cast<std::size_t>(layer)].storage();
+    return (scorer.needs().renumber ? unrotated_ : cache_)[static_cast<std::size_t>(layer)].storage();
   }
 
   /// Each layer is evicted where it lies and then taken back, so that only the survivors are ever copied.
@@ -113,8 +113,7 @@ class PrefilledOn final : public Prefilled {
         backend.synchronise();
       }
       // Where nothing was dropped, ranks are positions, and the keys can stay rotated.
-      model().layer(layer).narrow(shared,
-                                  {.within_cache = shared.needs().within_cache && shared.was_evicted()});
+      model().layer(layer).narrow(shared, {.renumber = shared.needs().renumber && shared.was_evicted()});
       kept.emplace_back(shared);
       if (selector.quest) {
         const ScopeTimer<B> timer(backend, seconds);

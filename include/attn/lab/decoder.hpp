@@ -234,7 +234,7 @@ class Decoder {
     for (auto& change : changes) change.commit();
   }
 
-  /// Stops recording what `remaining` does not need. If that ends `within_cache`, keys are rotated once.
+  /// Stops recording what `remaining` does not need. If that ends `renumber`, keys are rotated once.
   void narrow(Cache& cache, const Needs& remaining = {}) const {
     auto changes = transaction(cache);
     for (std::size_t layer = 0; layer < layers_.size(); ++layer)

@@ -51,7 +51,7 @@ class EvictionMethod {
         spread_(spread) {
     info_.has_budget = selector_.scorer.takes_budget();
     info_.evicts = !selector_.quest;
-    info_.renumbers = selector_.scorer.needs().within_cache;
+    info_.renumbers = selector_.scorer.needs().renumber;
   }
 
   const std::string& name() const { return info_.name; }

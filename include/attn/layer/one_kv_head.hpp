@@ -53,7 +53,7 @@ using SeeingOneKvHead = std::conditional_t<kIgnoresKvHead<P>, P, OnFirstKvHead<P
 template <class Source, class R, class M, class S, class B>
 auto spread_over_heads(const Call<Source, R, M, Modifiers<S, B>>& call, const Source& source) {
   // These bindings stop compiling if `Modifiers` gains a member.
-  const auto& [score, bias, within_cache] = call.modifiers;
+  const auto& [score, bias, renumber] = call.modifiers;
   CallFacts<typename Source::Value, typename Source::Space> facts = call;
   facts.problem.kv_heads = facts.problem.heads;
   return Call<Source, SeeingOneKvHead<R>, SeeingOneKvHead<M>,
@@ -62,7 +62,7 @@ auto spread_over_heads(const Call<Source, R, M, Modifiers<S, B>>& call, const So
       source,
       SeeingOneKvHead<R>{call.rotation},
       SeeingOneKvHead<M>{call.mask},
-      {SeeingOneKvHead<S>{score}, SeeingOneKvHead<B>{bias}, within_cache}};
+      {SeeingOneKvHead<S>{score}, SeeingOneKvHead<B>{bias}, renumber}};
 }
 
 }  // namespace attn::detail

@@ -123,7 +123,7 @@ void check_encoding(const char* operation, const KeyEncoding& encoding, const R&
                         ": the pages' keys are rotated, and the rotation follows the sequence's length; "
                         "expected unrotated keys, or Rope::at_length");
   }
-  if (encoding.within_cache && !q_at_end) {
+  if (encoding.renumber && !q_at_end) {
     fail<ArgumentError>(operation,
                         ": q_start or q_positions came with a cache that counts positions within "
                         "itself; expected neither, since its queries are its latest tokens");
@@ -169,7 +169,7 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
                                   follows_length(parts.rotation));
   problem.positions_rise = !q_positions.table.given() && positions_rise(source);
   Problem encoded = problem;
-  if (encoding.within_cache) encoded.length = problem.keys;
+  if (encoding.renumber) encoded.length = problem.keys;
 
   check_device_code<typename B::Space, Role::Source, Source, Head>();
   auto rotation = bind_as<Role::Rotation>(parts.rotation, backend, encoded);
@@ -187,7 +187,7 @@ auto prepare(const char* operation, const B& backend, const S& spec, const Optio
       source,
       rotation,
       mask,
-      {score, bias, encoding.within_cache}};
+      {score, bias, encoding.renumber}};
 }
 
 /// `prepare` for the operations that carry out a spec's dropout.

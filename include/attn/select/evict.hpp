@@ -116,7 +116,7 @@ void evict(const B& backend, const S& spec, Cache& cache, const Scorer& scorer, 
     cache.keep(backend, kept, detail::Trusted{});
   if constexpr (requires { scorer.later_needs(); }) {
     Needs rest = detail::present_needs(scorer, cache);
-    rest.within_cache = cache.needs().within_cache;
+    rest.renumber = cache.needs().renumber;
     cache.narrow(rest);
   }
   change.commit();

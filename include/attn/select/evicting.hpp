@@ -64,7 +64,7 @@ class Evicting : public Cache {
     if (this->size() == 0 || !is_due()) return;
     auto change = this->transaction();
     run(backend, spec, prompt() > 0 ? prompt() : this->size());
-    if (schedule_.when == When::Once) this->narrow({.within_cache = this->needs().within_cache});
+    if (schedule_.when == When::Once) this->narrow({.renumber = this->needs().renumber});
     change.commit();
   }
 
@@ -73,7 +73,7 @@ class Evicting : public Cache {
   Needs needs_at(std::int64_t tokens) const {
     if (schedule_.when != When::Once || tokens >= this->records().last_eviction()) return this->needs();
     Needs earlier = this->needs() | needs_of(scorer_);
-    earlier.within_cache = this->needs().within_cache;  // it says how the keys are stored
+    earlier.renumber = this->needs().renumber;  // it says how the keys are stored
     return earlier;
   }
 

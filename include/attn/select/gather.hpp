@@ -20,7 +20,7 @@ Placed<const T, Space> turn_keys(const B& backend, const R& bound, EvidenceParts
   const CacheSource<T, Space>& source = parts.source;
   parts.turned_keys = copy_keys(backend, source);
   rotate_bound(backend, bound, parts.turned_keys.view(),
-               source.encoding.within_cache ? Positions<Space>{} : source.positions, source.extents.kv_heads);
+               source.encoding.renumber ? Positions<Space>{} : source.positions, source.extents.kv_heads);
   return {parts.turned_keys.view()};
 }
 

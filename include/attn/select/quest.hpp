@@ -164,9 +164,9 @@ class QuestPages {
   };
 
   static void check_cache(const Needs& needs) {
-    if (needs.mass || needs.within_cache) {
+    if (needs.mass || needs.renumber) {
       detail::fail<ArgumentError>(
-          "select::Quest: the cache was made with ", needs.mass ? "mass" : "within_cache",
+          "select::Quest: the cache was made with ", needs.mass ? "mass" : "renumber",
           ", which needs every call to read every key; expected narrow() to drop it first");
     }
   }

@@ -11,7 +11,7 @@ namespace attn::select {
 
 /// Keeps the first `sinks` tokens, where models park spare attention, and the latest ones.
 ///
-/// Positions count within the cache, so that they never pass the model's trained length; `within_cache =
+/// Positions count within the cache, so that they never pass the model's trained length; `renumber =
 /// false` uses text positions. The budget includes the token being decoded.
 ///
 /// Paper: Xiao et al., "Efficient Streaming Language Models with Attention Sinks", 2023, arXiv:2309.17453.
@@ -19,9 +19,9 @@ namespace attn::select {
 /// Pitfall: the query must be renumbered along with the keys.
 struct StreamingLlm {
   std::int64_t sinks = 4;
-  bool within_cache = true;
+  bool renumber = true;
 
-  Needs needs() const { return {.within_cache = within_cache, .keys_and_values = false}; }
+  Needs needs() const { return {.renumber = renumber, .keys_and_values = false}; }
   Protected protect(std::int64_t budget) const { return {sinks, std::max<std::int64_t>(1, budget - sinks)}; }
   static bool evicts_first() { return true; }
 

@@ -24,14 +24,10 @@ struct OwnTurn {
 
 /// Reads all that eviction takes from a spec.
 struct ReadsTheSpec {
-  bool within_cache;
+  bool renumber;
 
   attn::Needs needs() const {
-    return {.queries = 3,
-            .recent_mass = true,
-            .state = true,
-            .within_cache = within_cache,
-            .unrotated_keys = true};
+    return {.queries = 3, .recent_mass = true, .state = true, .renumber = renumber, .unrotated_keys = true};
   }
 
   template <class Token>
@@ -116,8 +112,8 @@ TEST_CASE_TEMPLATE("eviction gives a scorer the changed layer's own rotation and
       attn::position::Rope{{.dim = 8}, attn::position::DynamicNtk{.factor = 4, .trained_length = 8}});
   model.replace(0, own);
   model.replace(1, growing);
-  for (const bool within_cache : {false, true}) {
-    const ReadsTheSpec scorer{within_cache};
+  for (const bool renumber : {false, true}) {
+    const ReadsTheSpec scorer{renumber};
     auto cache = model.cache(scorer.needs());
     // The later rounds find gaps in the positions, and queries whose keys are gone.
     std::size_t first = 0;

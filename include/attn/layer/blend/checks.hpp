@@ -31,7 +31,7 @@ inline void check_blendable(const Needs& needs, std::int64_t cached, std::int64_
   const char* const needed = needs.mass            ? "mass"
                              : needs.query_moments ? "query_moments"
                              : needs.distance      ? "distance"
-                             : needs.within_cache  ? "within_cache"
+                             : needs.renumber      ? "renumber"
                                                    : nullptr;
   if (needed != nullptr) {
     fail<ArgumentError>("Blend: the cache was made with ", needed,

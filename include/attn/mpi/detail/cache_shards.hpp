@@ -27,11 +27,10 @@ template <class Rows>
 void state_cache(const char* operation, const KvCache<Rows>& cache, Statement& statement) {
   static_assert(!HasWindow<Rows>, "attn: a ring cannot be sharded; use dense, paged or quantised storage");
   const Needs& needs = cache.needs();
-  if (needs.within_cache || needs.mass || needs.queries > 0) {
-    fail<ArgumentError>(
-        operation, ": the cache ",
-        needs.within_cache ? "counts positions within itself" : "records attention or queries",
-        ", which one rank cannot do for all; expected a cache made without those Needs");
+  if (needs.renumber || needs.mass || needs.queries > 0) {
+    fail<ArgumentError>(operation, ": the cache ",
+                        needs.renumber ? "counts positions within itself" : "records attention or queries",
+                        ", which one rank cannot do for all; expected a cache made without those Needs");
   }
   statement.expect("the cache's first_position()", Statement::Kind::Setting, cache.first_position());
   statement.expect("the cache's seen()", Statement::Kind::Setting, cache.seen());

@@ -77,9 +77,9 @@ struct TurnMoments {
 template <class B, class R, class T, class Space>
 void gather_moments(const B& backend, const R& rotation, Problem problem, EvidenceParts<T, Space>& parts) {
   const std::int64_t future = parts.needs.future_positions;
-  const bool within_cache = parts.source.encoding.within_cache;
+  const bool renumber = parts.source.encoding.renumber;
   const std::int32_t next =
-      checked_start("evict", "the next position", within_cache ? problem.keys : parts.end, future);
+      checked_start("evict", "the next position", renumber ? problem.keys : parts.end, future);
   // A rotation with a table can then refuse; one that follows the length must stay as it turned the keys.
   problem.length = follows_length(rotation) ? next : next + future;
   const auto tables = lender(backend);
@@ -87,7 +87,7 @@ void gather_moments(const B& backend, const R& rotation, Problem problem, Eviden
   auto turns = unfilled<MeanTurn>(backend, {problem.batch, problem.kv_heads, problem.dim});
   backend.for_each(turns.size(), 8 * future,
                    AverageTurn<std::remove_const_t<decltype(bound)>, Space>{
-                       bound, within_cache ? parts.source.counts : parts.source.ends,
+                       bound, renumber ? parts.source.counts : parts.source.ends,
                        static_cast<std::int32_t>(future), turns.view()});
   parts.query_mean = unfilled<float>(backend, {problem.batch, problem.heads, problem.dim});
   parts.query_covariance = unfilled<float>(backend, {problem.batch, problem.heads, problem.dim, problem.dim});

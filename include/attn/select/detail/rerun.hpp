@@ -167,12 +167,12 @@ template <class B, class S, class T, class Space>
 void gather_distant_mass(const B& backend, const S& spec, CacheSource<T, Space> source,
                          EvidenceParts<T, Space>& parts) {
   const std::int32_t origin = parts.tables.first_position;
-  if (source.ends.table.given() || (source.encoding.within_cache && (parts.has_gaps || origin != 0))) {
+  if (source.ends.table.given() || (source.encoding.renumber && (parts.has_gaps || origin != 0))) {
     fail<ArgumentError>("evict: the scorer needs distant mass, and the tokens ",
                         source.ends.table.given() ? "end at different positions" : "have been renumbered",
                         "; expected sequences of one length, at their text positions");
   }
-  source.encoding.within_cache = false;
+  source.encoding.renumber = false;
   const View<const T, Space> q = parts.tables.unrotated_queries;
   const std::int64_t distance = share_of(*parts.needs.distance, parts.text_length());
   const auto tables = lender(backend);
