@@ -105,7 +105,7 @@ attn::testing::Report check_planted(Planted fault, const attn::testing::Options&
 std::string failed_checks(const attn::testing::Report& report) {
   std::string names;
   for (const auto& failure : report.failures())
-    names += (names.empty() ? "" : " ") + std::string(name(failure.check));
+    names += (names.empty() ? "" : " ") + std::string(name_of(failure.check));
   return names;
 }
 

@@ -25,7 +25,7 @@ class ScriptedBlend final : public attn::lab::BlendContest {
   struct Pass {
     Tokens ids;
     std::optional<attn::lab::BlendPrompt> prompt = {};  ///< a full prefill has none
-    attn::lab::BlendChoice choice = {};
+    attn::lab::detail::BlendChoice choice = {};
     std::int64_t queries = 0;
 
     bool is_exact() const { return !prompt || prompt->chunks.size() == 1 || choice.recompute.share == 1; }
@@ -69,19 +69,21 @@ class ScriptedBlend final : public attn::lab::BlendContest {
     }
   }
 
-  std::unique_ptr<attn::lab::ReadPrompt> prefill(attn::lab::Ids ids, std::int64_t queries) const override {
+  std::unique_ptr<attn::lab::detail::ReadPrompt> prefill(attn::lab::Ids ids,
+                                                         std::int64_t queries) const override {
     std::this_thread::sleep_for(slow_step);
     return std::make_unique<Read>(*this,
                                   passes.emplace_back(Pass{{ids.begin(), ids.end()}, {}, {}, queries}));
   }
 
-  std::unique_ptr<attn::lab::ChunkShelf> shelf(const attn::lab::ChunkStoreOptions& options) const override {
+  std::unique_ptr<attn::lab::detail::ChunkShelf> shelf(
+      const attn::lab::ChunkStoreOptions& options) const override {
     shelves.push_back(options);
     return std::make_unique<Shelf>(*this);
   }
 
  private:
-  class Read final : public attn::lab::ReadPrompt, public attn::lab::Reading {
+  class Read final : public attn::lab::detail::ReadPrompt, public attn::lab::Reading {
    public:
     Read(const ScriptedBlend& model, Pass pass) : model_(model), pass_(std::move(pass)) {
       write_logits(logits_.data());
@@ -140,7 +142,7 @@ class ScriptedBlend final : public attn::lab::BlendContest {
     Floats logits_ = Floats({1, model_.config().vocab_size});
   };
 
-  class Shelf final : public attn::lab::ChunkShelf {
+  class Shelf final : public attn::lab::detail::ChunkShelf {
    public:
     explicit Shelf(const ScriptedBlend& model) : model_(model) {}
 
@@ -149,8 +151,9 @@ class ScriptedBlend final : public attn::lab::BlendContest {
       model_.prepared.push_back(prompt);
     }
 
-    attn::lab::BlendedPrompt blend(const attn::lab::BlendPrompt& prompt, const attn::lab::BlendChoice& choice,
-                                   std::int64_t queries) override {
+    attn::lab::detail::BlendedPrompt blend(const attn::lab::BlendPrompt& prompt,
+                                           const attn::lab::detail::BlendChoice& choice,
+                                           std::int64_t queries) override {
       const Pass& pass = model_.passes.emplace_back(Pass{prompt.ids(), prompt, choice, queries});
       return {std::make_unique<Read>(model_, pass), model_.recomputed(pass), model_.losses-- > 0 ? 1 : 0};
     }

@@ -63,8 +63,8 @@ class ScriptedContest final : public attn::lab::Contest {
     }
   }
 
-  std::unique_ptr<attn::lab::Prefilled> prefill(attn::lab::Ids ids,
-                                                const attn::lab::Progress& /*progress*/) const override {
+  std::unique_ptr<attn::lab::detail::Prefilled> prefill(
+      attn::lab::Ids ids, const attn::lab::Progress& /*progress*/) const override {
     ++prefills;
     return std::make_unique<Prefill>(*this, Tokens(ids.begin(), ids.end()));
   }
@@ -116,7 +116,7 @@ class ScriptedContest final : public attn::lab::Contest {
     State state_;
   };
 
-  class Prefill final : public attn::lab::Prefilled {
+  class Prefill final : public attn::lab::detail::Prefilled {
    public:
     Prefill(const ScriptedContest& contest, Tokens ids) : contest_(contest), ids_(std::move(ids)) {}
 

@@ -26,7 +26,7 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std:
 
 }  // namespace detail
 
-/// Ordinary memory. A memory space says how tensors that live in it are allocated and copied.
+/// Ordinary memory. A memory space's members, which allocate and copy tensors, are for the library's own use.
 struct Host {
   /// One cache line, which is also the widest SIMD register.
   static constexpr std::size_t kAlignment = 64;

@@ -77,6 +77,8 @@ struct AttentionLoss {
   double alr = 0;   ///< that loss beyond the least possible, summed over all budgets
 };
 
+namespace detail {
+
 /// One exact prefill, which all methods share. Nothing changes it.
 ///
 /// A `method` is an index into `Contest::methods()`, and `keep` a share of the prefilled tokens. The same
@@ -102,6 +104,8 @@ class Prefilled {
                                                       std::uint64_t seed) const = 0;
 };
 
+}  // namespace detail
+
 /// How a reading stays within a budget.
 struct StreamOptions {
   std::int64_t budget = 256;  ///< tokens in each KV head
@@ -113,6 +117,7 @@ struct StreamOptions {
   bool renumber = false;
 };
 
+/// What the sweeps take. Like `Reading`, it is not for deriving from, and may gain members.
 class Contest {
  public:
   virtual ~Contest() = default;
@@ -129,7 +134,7 @@ class Contest {
   /// Throws if this share of so many tokens cannot hold those that the method protects.
   virtual void check(std::size_t method, std::int64_t tokens, double keep) const = 0;
 
-  virtual std::unique_ptr<Prefilled> prefill(Ids ids, const Progress& progress = {}) const = 0;
+  virtual std::unique_ptr<detail::Prefilled> prefill(Ids ids, const Progress& progress = {}) const = 0;
 
   /// An empty reading that evicts between chunks and at each decoded token.
   virtual std::unique_ptr<Reading> streamed(std::size_t method, const StreamOptions& options) const = 0;

@@ -15,21 +15,17 @@
 
 namespace attn {
 
-namespace mask {
+namespace detail {
 
 /// A block map has an entry for each square of this many queries and keys. It divides every kernel's tiles.
 inline constexpr std::int32_t kScanBlock = 32;
-
-}  // namespace mask
-
-namespace detail {
 
 /// The queries, or the keys, that were scanned: `count` consecutive positions from `start`.
 struct ScannedAxis {
   std::int32_t start;
   std::int32_t count;
 
-  ATTN_HD std::int64_t blocks() const { return ceil_div(count, mask::kScanBlock); }
+  ATTN_HD std::int64_t blocks() const { return ceil_div(count, kScanBlock); }
 
   ATTN_HD bool holds(Range positions) const {
     return positions.min >= start && positions.max <= start + (count - 1);
@@ -41,7 +37,7 @@ struct ScannedAxis {
   }
 
   ATTN_HD Range blocks_of(Range positions) const {
-    return {(positions.min - start) / mask::kScanBlock, (positions.max - start) / mask::kScanBlock};
+    return {(positions.min - start) / kScanBlock, (positions.max - start) / kScanBlock};
   }
 };
 

@@ -60,8 +60,8 @@ struct ScanBlock {
   }
 
   ATTN_HD static Range indices(ScannedAxis axis, std::int32_t block) {
-    const std::int32_t first = block * mask::kScanBlock;
-    return {first, first + smaller(axis.count - 1 - first, mask::kScanBlock - 1)};
+    const std::int32_t first = block * kScanBlock;
+    return {first, first + smaller(axis.count - 1 - first, kScanBlock - 1)};
   }
 
   ATTN_HD ATTN_DETAIL_INLINE Coverage scan(Site head, Range queries, Range keys) const {
@@ -71,7 +71,7 @@ struct ScanBlock {
     std::int32_t differs = 0;
     for (std::int32_t query = queries.min; query <= queries.max; ++query) {
       ATTN_DETAIL_GPU_ROLL
-      for (std::int32_t lane = 0; lane < mask::kScanBlock; ++lane) {  // a fixed count, so that -O2 vectorises
+      for (std::int32_t lane = 0; lane < kScanBlock; ++lane) {  // a fixed count, so that -O2 vectorises
         const std::int32_t step = smaller(lane, keys.max - keys.min);
         const std::int32_t one = ask(head, query, keys.min + step, query, keys.min + step);
         const std::int32_t other =
@@ -137,7 +137,7 @@ BlockMap<M, typename B::Space> scan(const B& backend, M scanned, const ScanOptio
       backend, {problem.batch, problem.heads, map.queries.blocks(), map.keys.blocks()});
   map.blocks = blocks.data();
   const auto group = static_cast<std::int32_t>(problem.heads / problem.kv_heads);
-  backend.for_each(blocks.size(), kScanBlock * kScanBlock,
+  backend.for_each(blocks.size(), detail::kScanBlock * detail::kScanBlock,
                    detail::ScanBlock<std::remove_const_t<decltype(bound)>>{bound, map, group, blocks.data()});
   if (options.positions_only) {
     const auto found = to_host(backend, blocks);

@@ -110,7 +110,7 @@ class T5Bias {
   /// [buckets, heads].
   const Shape& shape() const { return tables_->shape; }
 
-  /// The bucket of each distance from -max_distance to max_distance.
+  /// For the library's own use: the bucket of each distance from -max_distance to max_distance.
   const std::vector<std::int32_t>& buckets_by_distance() const { return tables_->buckets; }
 
   template <class Score>

@@ -122,7 +122,7 @@ class Examination {
     for (const testing::Failure& earlier : failures_) {
       // The reference reads the same indices as a backend does.
       if (check == Check::Decode || earlier.check != Check::Positions)
-        return join("the fault that ", name(earlier.check), " found");
+        return join("the fault that ", name_of(earlier.check), " found");
     }
     return otherwise;
   }

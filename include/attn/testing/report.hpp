@@ -17,7 +17,7 @@ enum class Check : std::uint8_t {
   Decode      ///< decoding from a cache equals prefill
 };
 
-inline const char* name(Check check) {
+inline const char* name_of(Check check) {
   constexpr const char* kNames[] = {"classify", "positions", "reference", "decode"};
   return kNames[static_cast<int>(check)];
 }
@@ -45,7 +45,7 @@ class [[nodiscard]] Report {
   std::string text() const {
     std::string all = failures_.empty() ? "every check passed\n" : "";
     for (const Failure& failure : failures_) {
-      all += std::string(name(failure.check)) + " failed: " + failure.where + "\n";
+      all += std::string(name_of(failure.check)) + " failed: " + failure.where + "\n";
       all += "  likely cause: " + failure.cause + "\n";
     }
     return all;

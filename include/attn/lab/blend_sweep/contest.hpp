@@ -24,6 +24,8 @@ struct BlendMethodInfo {
   bool is_gradual = false;  ///< it keeps 4/3 of the share at the check layer, and filters down from there
 };
 
+namespace detail {
+
 /// A prompt that has gone through a model, in full or blended. Nothing changes it.
 class ReadPrompt {
  public:
@@ -68,12 +70,17 @@ class ChunkShelf {
   virtual BlendedPrompt blend(const BlendPrompt& prompt, const BlendChoice& choice, std::int64_t queries) = 0;
 };
 
+}  // namespace detail
+
+/// What the sweeps take. It is not for deriving from, and may gain members.
 class BlendContest {
  public:
   virtual ~BlendContest() = default;
 
   virtual const ModelConfig& config() const = 0;
   virtual const std::vector<BlendMethodInfo>& methods() const = 0;
+
+  // The rest is for the library's own use.
 
   /// Throws if the model has no positions for a text this long.
   virtual void check_length(std::int64_t tokens) const = 0;
@@ -85,9 +92,9 @@ class BlendContest {
   virtual bool shows_attention() const = 0;
 
   /// A full prefill that keeps the last `queries` queries. The backend has finished when it returns.
-  virtual std::unique_ptr<ReadPrompt> prefill(Ids ids, std::int64_t queries) const = 0;
+  virtual std::unique_ptr<detail::ReadPrompt> prefill(Ids ids, std::int64_t queries) const = 0;
 
-  virtual std::unique_ptr<ChunkShelf> shelf(const ChunkStoreOptions& options) const = 0;
+  virtual std::unique_ptr<detail::ChunkShelf> shelf(const ChunkStoreOptions& options) const = 0;
 };
 
 }  // namespace attn::lab
