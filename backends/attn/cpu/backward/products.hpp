@@ -53,6 +53,10 @@ ATTN_DETAIL_ON_USE
 class BlockProducts {
   static constexpr int kRows = Wide::kRows;
 
+  /// Weights below 2^-60 count as 0. Times a small gradient they would be subnormal, which Intel's cores
+  /// multiply dozens of times more slowly.
+  static constexpr float kWidestGap = 41.5F;
+
  public:
   /// A weight is exp(logit - shift) * share. The defaults are those of a row that sees nothing.
   struct Row {
@@ -173,7 +177,8 @@ class BlockProducts {
         const Floats logit = load(logits + at);
         const Ints is_hidden = is_empty | (logit == -kInfinity<float>);
         // The forward pass may have rounded a large logit otherwise, yet no weight is above 1.
-        const Floats weight = exp(-max(Floats{}, shift - logit)) * share;
+        const Floats gap = max(Floats{}, shift - logit);
+        const Floats weight = gap > kWidestGap ? Floats{} : exp(-gap) * share;
         const Floats kept = Drops ? load(dropout + at) : splat(1);
         store(logits + at, is_hidden ? Floats{} : weight * kept);
         store(gradients + at, is_hidden ? Floats{} : weight * (load(gradients + at) * kept - delta));
