@@ -68,6 +68,11 @@ BENCH_CASES(prefill) {
   add({table, "long_32k", plain(prefill(2, 1, 32768)), {}, {.least_share = 0.8}});
   add({table, "short_512", plain(prefill(32, 8, 512)), {}, {.least_share = 0.65}});
   add({table, "short_64", plain(prefill(32, 8, 64))});
+  add({table,
+       "subnormal_keys",
+       attention(attn::Cpu{}, causal(), prefill(32, 8, 64), 1e-40F),
+       table + "/short_64",
+       {.most_ratio = 1.2}});
 }
 
 BENCH_CASES(decode) {

@@ -64,9 +64,10 @@ auto placed(const B& backend, const std::shared_ptr<Operands<T>>& host) {
 
 /// Prepares attention over tensors of `T`.
 template <class T = float, class B, class S>
-std::function<Work()> attention(const B& backend, const S& spec, const Size& size) {
+std::function<Work()> attention(const B& backend, const S& spec, const Size& size, float key_gain = 1) {
   return [=] {
     const auto host = std::make_shared<Operands<T>>(Operands<T>::with_keys(size));
+    for (T& x : host->k) x = T(key_gain * static_cast<float>(x));
     const auto data = placed(backend, host);
     Work work{.shape = size.text()};
     work.scratch_bytes = attn::workspace_bytes(backend, spec, data->q, data->k, data->v());
