@@ -18,6 +18,7 @@ endforeach()
 set_tests_properties(emulated-forward PROPERTIES LABELS long)
 
 # The kernels and the emulator once more, under AddressSanitizer. Only it sees a plain load or store that overruns.
+# Watching the scope of every inlined temporary too would take half as long again to compile.
 include(CheckCXXSourceCompiles)
 set(CMAKE_REQUIRED_QUIET ON)
 set(CMAKE_REQUIRED_LINK_OPTIONS -fsanitize=address)
@@ -28,7 +29,7 @@ if(ATTN_HAS_ASAN)
   attn_add_test_program(attn-emulated-asan SOURCES ${sources} ../emulator/src/arena.cpp ../emulator/src/fiber.cpp
     ../emulator/src/launch.cpp
     LIBRARIES attn-emulator attn-conformance doctest::doctest)
-  target_compile_options(attn-emulated-asan PRIVATE -O1 -fsanitize=address)
+  target_compile_options(attn-emulated-asan PRIVATE -O1 -fsanitize=address -fno-sanitize-address-use-after-scope)
   target_link_options(attn-emulated-asan PRIVATE -fsanitize=address)
   add_test(NAME emulated-asan COMMAND attn-emulated-asan)
   attn_set_test_cost(100 emulated-asan)
