@@ -18,7 +18,7 @@ if(ATTN_QUICK_BUILD)
     set(codes_optimisation -O1)
     target_compile_definitions(attn-conformance PRIVATE ATTN_TEST_SHAPES=30)
     # Smaller cases run the same code.
-    set(slow_cases "--test-case-exclude=*5 threads*,rotation*together*,every head size*,a latent of 576*,logits 30*")
+    set(slow_cases "--test-case-exclude=*5 threads*,rotation*together*,every head size*,a latent of 576*,logits 30*,gradients err at most*,gradients have the same*")
   endif()
 endif()
 
