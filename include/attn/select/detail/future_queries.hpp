@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "attn/core/device_check.hpp"
+#include "attn/core/policy.hpp"
 #include "attn/core/rotate.hpp"
 #include "attn/select/evidence.hpp"
 
